@@ -1,0 +1,74 @@
+"""Brings a user's NumPy, CuPy or torch image to the kernels, and back as the same kind."""
+
+import sys
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from gses_stream import limits
+from gses_stream.errors import OptionError, require
+from gses_stream.kernels.cpu import CPU
+from gses_stream.kernels.device import Device
+from gses_stream.kernels.language import Array
+
+RgbStep = Callable[[Device, Array], Array]
+
+
+def gpu_device(index: int) -> Device:
+    require("cupy", "Pixels on a GPU are processed with CuPy")
+    from gses_stream.kernels.gpu import gpu
+
+    return gpu(index)
+
+
+def _is_a(image: Any, module: str, name: str) -> bool:
+    """Test for a library's array type without importing the library."""
+    return module in sys.modules and isinstance(image, getattr(sys.modules[module], name))
+
+
+def apply_to_array(step: RgbStep, image: Any) -> Any:
+    if isinstance(image, np.ndarray):
+        return apply_on(CPU, step, image)
+    if _is_a(image, "cupy", "ndarray"):
+        with image.device:
+            return apply_on(gpu_device(image.device.id), step, image)
+    if _is_a(image, "torch", "Tensor"):
+        return _apply_to_tensor(step, image)
+    raise OptionError(f"the image must be a NumPy, CuPy or torch array, not {type(image).__name__}")
+
+
+def _apply_to_tensor(step: RgbStep, image: Any) -> Any:
+    import torch
+    from torch.utils.dlpack import from_dlpack
+
+    _check(str(image.dtype).removeprefix("torch."), tuple(image.shape))
+    if not image.is_cuda:
+        return torch.from_numpy(apply_on(CPU, step, image.numpy()))
+    device = gpu_device(image.device.index)
+    cupy = device.xp
+    # On torch's own stream, the kernels and the reuse of their memory are ordered with the caller's work.
+    handle = torch.cuda.current_stream(image.device).cuda_stream
+    stream = SimpleNamespace(__cuda_stream__=lambda: (0, handle))
+    with cupy.cuda.Device(image.device.index), cupy.cuda.Stream.from_external(stream):
+        return from_dlpack(apply_on(device, step, cupy.from_dlpack(image)))
+
+
+def _check(dtype: str, shape: tuple[int, ...]) -> None:
+    if dtype != "uint8":
+        raise OptionError(f"the image must be uint8, not {dtype}")
+    if len(shape) < 2 or shape[2:] not in ((), (1,), (3,)) or 0 in shape:
+        raise OptionError(f"the image must have the shape (height, width), or that with 1 or 3 channels, not {shape}")
+    if not limits.image_fits(*shape[:2]):
+        raise OptionError(f"the image has the shape {shape}; the limit is {limits.IMAGE_LIMIT}")
+
+
+def apply_on(device: Device, step: RgbStep, image: Array) -> Array:
+    """Run `step` on an RGB or grey image. A grey one goes through as RGB, and its green channel comes back."""
+    _check(image.dtype.name, image.shape)
+    xp = device.xp
+    if image.shape[2:] == (3,):
+        return step(device, xp.ascontiguousarray(image))
+    as_rgb = xp.ascontiguousarray(xp.broadcast_to(image.reshape(*image.shape[:2], 1), (*image.shape[:2], 3)))
+    return xp.ascontiguousarray(step(device, as_rgb)[:, :, 1]).reshape(image.shape)

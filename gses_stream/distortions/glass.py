@@ -1,0 +1,222 @@
+"""Glass blur: a blur, random displacements, and the blur again.
+
+The last blur adds up many displaced pixels, so each value is drawn from a Gaussian with the mean and
+variance that its position has over all displacements.
+"""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gses_stream.distortions.tables import Doubles, centred_bell
+from gses_stream.kernels.device import Device
+from gses_stream.kernels.draws import high_half, normal, random_bits
+from gses_stream.kernels.language import (
+    Array,
+    Bytes,
+    Floats,
+    Kernel,
+    Key,
+    Words,
+    at,
+    barrier,
+    f32,
+    helper,
+    i32,
+    lanes,
+    rows,
+    sqrt,
+    u16,
+    worker,
+)
+from gses_stream.kernels.pixels import TAP_GROUP, add_across, add_four, clamp, clear, floor_level
+
+_SIGMA_STEP_AND_SWEEPS = ((0.7, 1, 2), (0.9, 2, 1), (1.0, 2, 3), (1.1, 3, 2), (1.5, 4, 2))
+# The share of a displaced pixel's variance that survives the last blur, measured against the reference on photos.
+_SURVIVING_VARIANCE = (0.19, 0.136, 0.162, 0.111, 0.062)
+_DROPPED_TAIL = 0.002
+# Means and variances are stored in 16 bits.
+_MEAN_SCALE = 256
+_VARIANCE_SCALE = 4
+
+
+class _Filter(NamedTuple):
+    """A separable filter: `taps` vertical weights from the offset `top`, then as many horizontal from `left`."""
+
+    weights: NDArray[np.float32]
+    taps: int
+    top: int
+    left: int
+
+
+def _separable(down: Doubles, across: Doubles) -> _Filter:
+    """Cut two centred filters to the fewest groups of taps that hold nearly all of their weight."""
+    for taps in range(TAP_GROUP, len(down), TAP_GROUP):
+        held = [np.convolve(weights, np.ones(taps), "valid") for weights in (down, across)]
+        if min(share.max() for share in held) > 1 - _DROPPED_TAIL:
+            break
+    top, left = (int(share.round(9).argmax()) for share in held)
+    cut = np.stack([down[top : top + taps], across[left : left + taps]])
+    cut /= cut.sum(axis=1, keepdims=True)
+    return _Filter(cut.astype(np.float32), taps, top - len(down) // 2, left - len(down) // 2)
+
+
+@functools.cache
+def _blur(severity: int) -> _Filter:
+    weights = centred_bell(_SIGMA_STEP_AND_SWEEPS[severity - 1][0], radius=16)
+    return _separable(weights, weights)
+
+
+@functools.cache
+def _displacement(severity: int) -> _Filter:
+    """The law of the offset from which a pixel ends up taking its value.
+
+    A sweep runs backwards and copies each pixel from a random neighbour. A neighbour that the sweep has
+    passed holds a copy itself, so steps chain until one points ahead: a geometric series of convolutions.
+    """
+    _, step, sweeps = _SIGMA_STEP_AND_SWEEPS[severity - 1]
+    down, across = np.mgrid[-64:65, -64:65]
+    one_step = ((np.minimum(down, across) >= -step) & (np.maximum(down, across) < step)) / (2 * step) ** 2
+    passed = (down > 0) | ((down == 0) & (across > 0))
+    chains, stops = (np.fft.fft2(np.fft.ifftshift(one_step * part)) for part in (passed, ~passed))
+    law = np.fft.fftshift(np.fft.ifft2((stops / (1 - chains)) ** sweeps).real)
+    return _separable(law.sum(axis=1), law.sum(axis=0))
+
+
+def _weights(build: Array, severity: int) -> Array:
+    return build(severity).weights
+
+
+@helper
+def _scratch_length(width: int, taps: int) -> int:
+    return 3 * (3 * width + taps)
+
+
+@helper
+def _filter_row(
+    total: Floats, row: Floats, plane: Array, y: int, height: int, width: int, weights: Floats, taps: int, left: int
+) -> None:
+    """Filter the rows of `plane` from `y` down into `total`, repeating the edges. `row` is scratch."""
+    inside = at(row, -3 * left)
+    barrier()
+    clear(inside, 3 * width)
+    for tap in range(0, taps, TAP_GROUP):
+        a = at(plane, 3 * width * clamp(y + tap, 0, height - 1))
+        b = at(plane, 3 * width * clamp(y + tap + 1, 0, height - 1))
+        c = at(plane, 3 * width * clamp(y + tap + 2, 0, height - 1))
+        d = at(plane, 3 * width * clamp(y + tap + 3, 0, height - 1))
+        add_four(inside, 3 * width, at(weights, tap), a, b, c, d)
+    barrier()
+    for margin in lanes(taps):
+        x = margin if margin < -left else margin + width
+        for channel in range(3):
+            row[3 * x + channel] = inside[3 * clamp(x + left, 0, width - 1) + channel]
+    barrier()
+    clear(total, 3 * width)
+    add_across(total, row, width, at(weights, taps), taps)
+
+
+@Kernel
+def first_blur(
+    powers: Words,
+    image: Bytes,
+    height: int,
+    width: int,
+    weights: Floats,
+    taps: int,
+    top: int,
+    left: int,
+    scratch: Floats,
+) -> None:
+    """Write the blurred image, and after it its square."""
+    total = at(scratch, worker() * _scratch_length(width, taps))
+    for y in rows(height):
+        _filter_row(total, at(total, 3 * width), image, y + top, height, width, weights, taps, left)
+        levels, squares = at(powers, 3 * width * y), at(powers, 3 * width * (height + y))
+        for j in lanes(3 * width):
+            level = i32(floor_level(total[j]))
+            levels[j] = u16(level)
+            squares[j] = u16(level * level)
+
+
+@helper
+def _filter_both(
+    total: Floats, planes: Words, y: int, height: int, width: int, weights: Floats, taps: int, left: int
+) -> None:
+    for plane in range(2):
+        source = at(planes, plane * 3 * width * height)
+        _filter_row(at(total, plane * 3 * width), at(total, 6 * width), source, y, height, width, weights, taps, left)
+
+
+@Kernel
+def displaced_moments(
+    moments: Words,
+    powers: Words,
+    height: int,
+    width: int,
+    step: int,
+    weights: Floats,
+    taps: int,
+    top: int,
+    left: int,
+    scratch: Floats,
+) -> None:
+    """Write each value's mean over the displacements, and after the means the variances."""
+    total = at(scratch, worker() * _scratch_length(width, taps))
+    for y in rows(height):
+        _filter_both(total, powers, y + top, height, width, weights, taps, left)
+        means, variances = at(moments, 3 * width * y), at(moments, 3 * width * (height + y))
+        # The sweeps leave a border in place.
+        first_moved = i32(3 * (step + 1))
+        end_moved = i32(3 * (width - step + 1) if y > step and y <= height - step else 0)
+        for j in lanes(3 * width):
+            moves = (i32(j) >= first_moved) & (i32(j) < end_moved)
+            in_place, mean = f32(powers[3 * width * y + j]), total[j]
+            variance = max(total[3 * width + j] - mean * mean, f32(0))
+            means[j] = u16(i32((mean if moves else in_place) * f32(_MEAN_SCALE) + f32(0.5)))
+            variances[j] = u16(i32((variance if moves else f32(0)) * f32(_VARIANCE_SCALE) + f32(0.5)))
+
+
+@Kernel
+def last_blur(
+    out: Bytes,
+    moments: Words,
+    height: int,
+    width: int,
+    surviving: float,
+    key: Key,
+    weights: Floats,
+    taps: int,
+    top: int,
+    left: int,
+    scratch: Floats,
+) -> None:
+    total = at(scratch, worker() * _scratch_length(width, taps))
+    for y in rows(height):
+        _filter_both(total, moments, y + top, height, width, weights, taps, left)
+        for j in lanes(3 * width):
+            place = 3 * width * y + j
+            spread = sqrt(total[3 * width + j] * surviving * f32(1 / _VARIANCE_SCALE))
+            out[place] = floor_level(
+                total[j] * f32(1 / _MEAN_SCALE) + spread * normal(high_half(random_bits(key, place)))
+            )
+
+
+def sample(device: Device, image: Array, severity: int, key: int) -> Array:
+    height, width, _ = image.shape
+
+    def filter_arguments(build: Array) -> tuple[Array, int, int, int, Array]:
+        _, taps, top, left = build(severity)
+        scratch = device.scratch(height, _scratch_length(width, taps))
+        return device.table(_weights, build, severity), taps, top, left, scratch
+
+    blur, displacement = filter_arguments(_blur), filter_arguments(_displacement)
+    step = _SIGMA_STEP_AND_SWEEPS[severity - 1][1]
+    powers, moments = (device.xp.empty((2, *image.shape), np.uint16) for _ in range(2))
+    out = device.xp.empty_like(image)
+    device.run(first_blur, height, powers, image, height, width, *blur)
+    device.run(displaced_moments, height, moments, powers, height, width, step, *displacement)
+    device.run(last_blur, height, out, moments, height, width, _SURVIVING_VARIANCE[severity - 1], key, *blur)
+    return out

@@ -1,0 +1,46 @@
+"""NumPy pieces that several distortions build their tables from."""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from gses_stream import keys
+
+Doubles = NDArray[np.float64]
+
+
+def midpoints(count: int) -> Doubles:
+    """The centres of `count` equal parts of [0, 1]."""
+    return (np.arange(count) + 0.5) / count
+
+
+def quantiles(samples: NDArray[np.floating], count: int) -> NDArray[np.floating]:
+    """`count` equally likely values that stand for the last axis of `samples`."""
+    return np.sort(samples)[..., (midpoints(count) * samples.shape[-1]).astype(int)]
+
+
+def as_levels(values: ArrayLike) -> NDArray[np.uint8]:
+    return np.asarray(np.rint(values), np.uint8)
+
+
+def fixed_uniform(shape: tuple[int, ...], *position: int) -> Doubles:
+    """Draws for simulating a table, the same on every machine and NumPy version."""
+    return keys.uniform(keys.derive(0, keys.Use.TABLE, *position), np.arange(math.prod(shape))).reshape(shape)
+
+
+def bell(offsets: NDArray[np.integer], sigma: float) -> Doubles:
+    """Gaussian weights that sum to 1."""
+    weights: Doubles = np.exp(-0.5 * (offsets / sigma) ** 2)
+    return weights / float(weights.sum())
+
+
+def centred_bell(sigma: float, radius: int) -> Doubles:
+    return bell(np.arange(-radius, radius + 1), sigma)
+
+
+def streak(degrees: Doubles, taps: int) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
+    """The (down, right) pixel offsets of a motion streak's taps, one row for each angle."""
+    radians, distance = np.deg2rad(degrees)[:, None], np.arange(taps)
+    down, right = (np.ceil(distance * turn(radians) - 0.5).astype(np.int32) for turn in (np.sin, np.cos))
+    return down, right

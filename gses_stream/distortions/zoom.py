@@ -1,0 +1,56 @@
+"""Zoom blur: the mean of the image and of its centre enlarged by a series of factors."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gses_stream.kernels.device import Device
+from gses_stream.kernels.language import Array, Bytes, Floats, Kernel, at, barrier, f32, helper, lanes, rows, worker
+from gses_stream.kernels.pixels import floor_level, read_between_columns, read_between_rows
+
+_STOP_AND_STEP = ((1.11, 0.01), (1.16, 0.01), (1.21, 0.02), (1.26, 0.02), (1.31, 0.03))
+# The first factor is 1. The kernel counts the image twice in its place.
+_FACTORS = [np.arange(1, stop, step)[1:] for stop, step in _STOP_AND_STEP]
+
+
+def _layers(height: int, width: int, severity: int) -> NDArray[np.float32]:
+    """For each factor: the top and left of its crop, and the source pixels per output pixel down and across."""
+    factors, sides = _FACTORS[severity - 1][:, None], np.array([height, width])
+    crop = np.ceil(sides / factors)
+    step = (crop - 1) / np.maximum(np.rint(crop * factors) - 1, 1)
+    return np.concatenate([(sides - crop) // 2, step], axis=1, dtype=np.float32)
+
+
+@helper
+def _scratch_length(width: int) -> int:
+    return 3 * (2 * width + 1)
+
+
+@Kernel
+def average_zooms(
+    out: Bytes, image: Bytes, height: int, width: int, layers: Floats, layer_count: int, scratch: Floats
+) -> None:
+    total = at(scratch, worker() * _scratch_length(width))
+    row = at(total, 3 * width)
+    for y in rows(height):
+        for j in lanes(3 * width):
+            total[j] = f32(2) * f32(image[3 * width * y + j])
+        for index in range(layer_count):
+            layer = at(layers, 4 * index)
+            top, left, down, across = layer[0], layer[1], layer[2], layer[3]
+            read_between_rows(row, image, height, width, top + f32(y) * down)
+            for x in lanes(width):
+                column = left + f32(x) * across
+                for channel in range(3):
+                    total[3 * x + channel] += read_between_columns(row, column, channel)
+        barrier()
+        for j in lanes(3 * width):
+            out[3 * width * y + j] = floor_level(total[j] / f32(layer_count + 2))
+
+
+def sample(device: Device, image: Array, severity: int, key: int) -> Array:
+    height, width, _ = image.shape
+    layers = device.xp.asarray(_layers(height, width, severity))
+    out = device.xp.empty_like(image)
+    scratch = device.scratch(height, _scratch_length(width))
+    device.run(average_zooms, height, out, image, height, width, layers, len(layers), scratch)
+    return out

@@ -1,0 +1,30 @@
+"""The errors that a user can mend. The command line prints them without a traceback."""
+
+import importlib
+
+
+class GsesError(Exception):
+    """The base of this package's errors."""
+
+
+class OptionError(GsesError, ValueError):
+    """An argument is of the wrong kind or out of range."""
+
+
+class DataError(GsesError):
+    """Source files or shards are missing, damaged or inconsistent."""
+
+
+class SetupError(GsesError, ImportError):
+    """A package that the job needs is not installed."""
+
+
+def require(module: str, reason: str) -> None:
+    """Say what to install if `module` is absent."""
+    try:
+        importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise SetupError(
+            f"{reason}, and {error.name} is not installed. In the gses_stream folder, run `pip install '.[cuda13]'` "
+            "for CUDA 13, `pip install '.[cuda12]'` for CUDA 12, or `pip install '.[cpu]'` without a GPU."
+        ) from error

@@ -1,0 +1,89 @@
+"""Compiles kernels with Numba. A launch runs on the calling thread, without the GIL."""
+
+import ctypes
+import functools
+import threading
+from pathlib import Path
+from typing import Any
+
+import numba
+import numpy as np
+import xxhash
+from numba.extending import intrinsic
+
+from gses_stream.kernels import language
+from gses_stream.kernels.device import Device
+from gses_stream.kernels.language import Kernel, Key
+
+# No reordering or reciprocals: results must not depend on how a loop was vectorised.
+_OPTIONS = {"fastmath": {"nnan", "ninf", "nsz", "contract"}, "error_model": "numpy"}
+_SCALARS = {int: numba.int64, float: numba.float32, Key: numba.uint64}
+_inline = numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
+_compiling = threading.Lock()
+
+
+def _offset_pointer(_: Any, pointer: Any, offset: Any) -> Any:
+    return pointer(pointer, numba.int64), lambda _context, builder, _signature, args: builder.gep(args[0], [args[1]])
+
+
+_PRIMITIVES = {
+    language.rows: range,
+    language.lanes: range,
+    language.worker: _inline(language.worker),
+    language.barrier: _inline(language.barrier),
+    language.at: intrinsic(_offset_pointer),
+    language.sqrt: np.sqrt,
+}
+
+
+@functools.cache
+def _compile_helper(function: Any) -> Any:
+    return _inline(language.rebind(function, _PRIMITIVES, _compile_helper))
+
+
+@functools.cache
+def _shared_source_digest() -> str:
+    return xxhash.xxh32_hexdigest(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
+
+
+@functools.cache
+def _compile(kernel: Kernel[...]) -> Any:
+    function = language.rebind(kernel.function, _PRIMITIVES, _compile_helper)
+    # Numba's disk cache watches only the kernel's own file. The name covers the helpers in this folder.
+    function.__qualname__ += f"_{_shared_source_digest()}"
+    signature = [
+        numba.types.CPointer(numba.from_dtype(element)) if element else _SCALARS[parameter]
+        for parameter, element in zip(kernel.parameters, kernel.element_types, strict=True)
+    ]
+    compiled = numba.cfunc(numba.void(*signature), cache=True, **_OPTIONS)(function)
+    entry = compiled.ctypes
+    entry.argtypes = [
+        ctypes.c_void_p if element else declared
+        for declared, element in zip(entry.argtypes, kernel.element_types, strict=True)
+    ]
+    return compiled
+
+
+class Cpu(Device):
+    xp = np
+    is_gpu = False
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._entries: dict[Kernel[...], Any] = {}
+
+    def finish(self) -> None:
+        """Launches are synchronous."""
+
+    def _workers(self, row_count: int) -> int:
+        return 1
+
+    def _launch(self, kernel: Kernel[...], row_count: int, args: tuple[Any, ...]) -> None:
+        if kernel not in self._entries:
+            with _compiling:
+                self._entries[kernel] = _compile(kernel).ctypes
+        elements = kernel.element_types
+        self._entries[kernel](*(arg.ctypes.data if elements[place] else arg for place, arg in enumerate(args)))
+
+
+CPU = Cpu()

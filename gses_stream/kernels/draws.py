@@ -1,0 +1,39 @@
+"""Random draws inside kernels: a hash of a key and of the value's position."""
+
+from gses_stream.kernels.language import Key, f32, helper, i32, sqrt, u32
+
+
+@helper
+def random_bits(key: Key, position: int) -> int:
+    """32 bits. The multipliers and shifts are from Chris Wellons' hash-prospector."""
+    bits = u32(u32(position) + u32(key))
+    bits = u32((bits ^ (bits >> u32(16))) * u32(0x21F0AAAD))
+    bits = u32(bits ^ u32(key >> u32(32)))
+    bits = u32((bits ^ (bits >> u32(15))) * u32(0x735A2D97))
+    return u32(bits ^ (bits >> u32(15)))
+
+
+@helper
+def high_half(bits: int) -> int:
+    return i32(bits >> u32(16))
+
+
+@helper
+def low_half(bits: int) -> int:
+    return i32(bits & u32(0xFFFF))
+
+
+@helper
+def normal(half_bits: int) -> float:
+    """A standard normal value from 16 bits.
+
+    A rational fit to the quantile function, within 0.008 up to three sigma. Unlike a table or a
+    logarithm, it vectorises on the CPU.
+    """
+    u = (f32(half_bits) - f32(32767.5)) * f32(1 / 32768)
+    s = sqrt((f32(1) - u) * (f32(1) + u))
+    return (
+        u
+        * (f32(4.718855) + s * (f32(156.3672) + s * f32(38.79884)))
+        / (f32(1) + s * (f32(53.222) + s * f32(104.02647)))
+    )

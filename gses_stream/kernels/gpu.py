@@ -1,0 +1,107 @@
+"""Compiles kernels with cupyx.jit. A launch is queued on CuPy's current stream."""
+
+import functools
+import threading
+import warnings
+from typing import Any
+
+import cupy
+import numpy as np
+from cupyx import jit
+from cupyx.jit import _compile, _cuda_types, _internal_types
+
+from gses_stream.kernels import language
+from gses_stream.kernels.device import Device
+from gses_stream.kernels.language import Array, Kernel, Key
+
+THREADS_PER_BLOCK = 256
+MAX_BLOCKS = 1024
+_SCALARS = {int: np.int32, float: np.float32, Key: np.uint64}
+_transpiling = threading.Lock()
+
+
+class _StridedRange(_internal_types.BuiltinFunc):  # type: ignore[misc]
+    def __init__(self, start: Any, step: Any) -> None:
+        self._start, self._step = start.ctype.x(start), step.ctype.x(step)
+
+    def call(self, env: Any, count: Any) -> Any:
+        return _internal_types.Range(
+            self._start, _internal_types.Data.init(count, env), self._step, _cuda_types.int32, True
+        )
+
+
+def _block_index() -> int:
+    return language.i32(jit.blockIdx.x)
+
+
+def _offset_pointer(pointer: Array, offset: int) -> Array:
+    return pointer + offset
+
+
+@functools.cache
+def _primitives() -> dict[Any, Any]:
+    return {
+        language.rows: _StridedRange(jit.blockIdx, jit.gridDim),
+        language.lanes: _StridedRange(jit.threadIdx, jit.blockDim),
+        language.worker: jit.rawkernel(device=True)(_block_index),
+        language.barrier: jit.syncthreads,
+        language.at: jit.rawkernel(device=True)(_offset_pointer),
+        language.sqrt: cupy.sqrt,
+    }
+
+
+@functools.cache
+def _compile_helper(function: Any) -> Any:
+    return jit.rawkernel(device=True)(language.rebind(function, _primitives(), _compile_helper))
+
+
+@functools.cache
+def _pointer_type(element: type) -> Any:
+    """One object for each element type, since cupyx.jit compares pointer types by identity."""
+    return _cuda_types.Ptr(_cuda_types.Scalar(element))
+
+
+def transpile(kernel: Kernel[...]) -> Any:
+    """The kernel's CUDA `code`, `func_name` and compiler `options`. Needs no GPU.
+
+    A `jit.rawkernel` infers its argument types again at every launch, which takes longer than these
+    kernels run. So each is transpiled once, for its annotated signature, and launched as a RawKernel.
+    """
+    signature = [
+        _pointer_type(element) if element else _cuda_types.Scalar(_SCALARS[parameter])
+        for parameter, element in zip(kernel.parameters, kernel.element_types, strict=True)
+    ]
+    with _transpiling, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "cupyx.jit.rawkernel is experimental|Decorator (Kernel|helper) may not")
+        function = language.rebind(kernel.function, _primitives(), _compile_helper)
+        return _compile.transpile(function, ['extern "C"', "__global__"], "cuda", signature, _cuda_types.void)
+
+
+@functools.cache
+def _launcher(kernel: Kernel[...]) -> tuple[Any, list[Any]]:
+    source = transpile(kernel)
+    casts = [_SCALARS.get(parameter) for parameter in kernel.parameters]
+    return cupy.RawKernel(source.code, source.func_name, options=source.options), casts
+
+
+class Gpu(Device):
+    xp = cupy
+    is_gpu = True
+
+    def finish(self) -> None:
+        cupy.cuda.get_current_stream().synchronize()
+
+    def _workers(self, row_count: int) -> int:
+        return min(row_count, MAX_BLOCKS)
+
+    def _launch(self, kernel: Kernel[...], row_count: int, args: tuple[Any, ...]) -> None:
+        launch, casts = _launcher(kernel)
+        # A RawKernel would take a whole array structure for a pointer parameter, so pass the address.
+        values = tuple(cast(arg) if cast else np.uint64(arg.data.ptr) for cast, arg in zip(casts, args, strict=True))
+        launch((self._workers(row_count),), (THREADS_PER_BLOCK,), values)
+
+
+@functools.cache
+def gpu(index: int) -> Gpu:
+    """The tables of one GPU. Use it while that GPU is CuPy's current device."""
+    return Gpu()

@@ -1,0 +1,69 @@
+"""Small steps that several kernels share. Images are interleaved RGB, so a row has 3 * width values."""
+
+from gses_stream.kernels.language import Array, Floats, at, barrier, f32, helper, i32, lanes, u8
+
+TAP_GROUP = 4  # filters are applied four taps at a time, so their weights are padded with zeros
+
+
+@helper
+def clamp(value: int, low: int, high: int) -> int:
+    return min(max(value, low), high)
+
+
+@helper
+def floor_level(value: float) -> int:
+    """Clip and truncate, as `imagecorruptions` does. The nudge keeps float32 error off whole levels."""
+    return u8(i32(min(max(value + f32(0.001), f32(0)), f32(255))))
+
+
+@helper
+def nearest_level(value: float) -> int:
+    return u8(i32(min(max(value + f32(0.5), f32(0)), f32(255))))
+
+
+@helper
+def lerp(start: float, end: float, fraction: float) -> float:
+    return start + (end - start) * fraction
+
+
+@helper
+def clear(total: Floats, count: int) -> None:
+    for j in lanes(count):
+        total[j] = f32(0)
+
+
+@helper
+def add_four(total: Floats, count: int, weights: Floats, a: Array, b: Array, c: Array, d: Array) -> None:
+    weight_a, weight_b, weight_c, weight_d = weights[0], weights[1], weights[2], weights[3]
+    for j in lanes(count):
+        total[j] = total[j] + weight_a * f32(a[j]) + weight_b * f32(b[j]) + weight_c * f32(c[j]) + weight_d * f32(d[j])
+
+
+@helper
+def add_across(total: Floats, row: Floats, width: int, weights: Floats, taps: int) -> None:
+    """Add the horizontal correlation of `row`, which has width + taps pixels, with `weights`."""
+    for tap in range(0, taps, TAP_GROUP):
+        first = at(row, 3 * tap)
+        add_four(total, 3 * width, at(weights, tap), first, at(first, 3), at(first, 6), at(first, 9))
+
+
+@helper
+def read_between_rows(out: Floats, image: Array, height: int, width: int, y: float) -> None:
+    """The row at the fractional position `y`, followed by its last pixel again."""
+    upper = i32(y)
+    fraction = y - f32(upper)
+    above = at(image, upper * 3 * width)
+    below = at(image, min(upper + 1, height - 1) * 3 * width)
+    barrier()
+    for j in lanes(3 * width):
+        out[j] = lerp(f32(above[j]), f32(below[j]), fraction)
+    barrier()
+    for j in lanes(3):
+        out[3 * width + j] = out[3 * width - 3 + j]
+    barrier()
+
+
+@helper
+def read_between_columns(row: Floats, x: float, channel: int) -> float:
+    left = i32(x)
+    return lerp(row[3 * left + channel], row[3 * left + 3 + channel], x - f32(left))

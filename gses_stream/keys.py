@@ -1,0 +1,58 @@
+"""Randomness from position: every draw is a hash of the seed and of where the draw is used."""
+
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Keys = NDArray[np.uint64]
+_MASK = 2**64 - 1
+
+
+class Use(IntEnum):
+    """Keeps draws for different purposes apart. Stored loader states depend on these values."""
+
+    STORED_ORDER = 1
+    EPOCH_ORDER = 2
+    CHOICE = 3
+    STRATA_START = 4
+    CELL = 5
+    PIXELS = 6
+    VERSION = 7
+    KDE = 8
+    FLIP = 9
+    TABLE = 10
+    ENTRY = 11
+
+
+def _scramble(key: Any) -> Any:
+    """SplitMix64 (Steele, Lea and Flood, 2014) of an int or of an array. It is one to one."""
+    key = (key + 0x9E3779B97F4A7C15) & _MASK
+    key = ((key ^ (key >> 30)) * 0xBF58476D1CE4E5B9) & _MASK
+    key = ((key ^ (key >> 27)) * 0x94D049BB133111EB) & _MASK
+    return key ^ (key >> 31)
+
+
+def derive(seed: int, *position: int) -> int:
+    key: int = _scramble(seed)
+    for part in position:
+        key = _scramble(key ^ int(part))
+    return key
+
+
+def derive_each(key: int, positions: NDArray[np.integer]) -> Keys:
+    return np.asarray(_scramble(positions.astype(np.uint64) ^ np.uint64(key)))
+
+
+def uniform(key: int, positions: NDArray[np.integer]) -> NDArray[np.float64]:
+    """One draw from the open interval (0, 1) for each position."""
+    return ((derive_each(key, positions) >> 12).astype(np.float64) + 0.5) / 2**52
+
+
+def permutation(key: int, count: int) -> NDArray[np.intp]:
+    return np.argsort(derive_each(key, np.arange(count)))
+
+
+def chance(key: int, probability: float) -> bool:
+    return key < probability * 2**64
