@@ -1,0 +1,1 @@
+"""The `gses-stream` command."""

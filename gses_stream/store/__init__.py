@@ -1,0 +1,1 @@
+"""Writes and reads shards. shards/README.md specifies the format."""
