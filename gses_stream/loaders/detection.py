@@ -1,0 +1,140 @@
+"""The loader for object detectors."""
+
+import functools
+import itertools
+import os
+from collections.abc import Callable, Iterable
+from typing import Any, Literal
+
+import numpy as np
+import torch
+
+from gses_stream import limits, options
+from gses_stream.augment import geometry
+from gses_stream.augment.flip import Flip
+from gses_stream.augment.gses import GSES
+from gses_stream.dali.workers import Workers
+from gses_stream.errors import DataError
+from gses_stream.kernels.language import Array
+from gses_stream.loaders import memory
+from gses_stream.loaders.base import BatchJob, Loader, Sample
+from gses_stream.loaders.detection_formats import FORMATS, Format, Objects
+from gses_stream.plan import Step
+from gses_stream.store.layout import has_area
+from gses_stream.store.reader import Dataset
+
+_YOLO_STRIDE = 32
+
+
+def _placements(
+    sizes: list[tuple[int, int]], flips: list[bool], size: int | None, stacked: bool
+) -> list[geometry.Placement]:
+    if size:
+        return [geometry.letterbox(*stored, size, flip) for stored, flip in zip(sizes, flips, strict=True)]
+    tallest, widest = (max(sides) + -max(sides) % _YOLO_STRIDE for sides in zip(*sizes, strict=True))
+    return [
+        geometry.at_stored_size(*stored, (tallest, widest) if stacked else stored, flip)
+        for stored, flip in zip(sizes, flips, strict=True)
+    ]
+
+
+class _DetectionJob:
+    """Making one reads the images, draws the geometry and moves the labels. Only the pixels are left."""
+
+    _pixels: torch.Tensor
+
+    def __init__(
+        self, dataset: Dataset, size: int | None, flip: Flip | None, form: Format, target: torch.device, step: Step
+    ) -> None:
+        self._folder, self._form, self._target = dataset.folder, form, target
+        self.following = step.following
+        stored = dataset.samples[[entry.sample for entry in step.entries]]
+        self.encoded = dataset.read_images(stored)
+        self._orientations = stored["orientation"].tolist()
+        self._mutations = [entry.mutation for entry in step.entries]
+        flips = [flip is not None and flip.draw(entry.key) for entry in step.entries]
+        self._placements = _placements(stored[["height", "width"]].tolist(), flips, size, form.stacked)
+        self.samples = [
+            Sample.of(entry, *name, flipped)
+            for entry, name, flipped in zip(step.entries, dataset.names(stored), flips, strict=True)
+        ]
+        objects, owners = dataset.objects_of(stored)
+        boxes, growth = geometry.move_boxes(objects["box"], owners, self._placements)
+        # A crowd's box is no object's, and detectors raise on a box without area.
+        kept = has_area(boxes) & ~objects["crowd"]
+        areas = (objects["area"] * growth).astype(np.float32)
+        self._objects = Objects(boxes[kept], objects["label"][kept].astype(np.int64), areas[kept], owners[kept])
+
+    def render(self, workers: Workers, images: list[Array]) -> None:
+        device = workers.device
+        starts = [0, *itertools.accumulate(3 * each.canvas_height * each.canvas_width for each in self._placements)]
+        self._pixels, canvases = memory.allocate(device, self._target, starts[-1], self._form.dtype)
+
+        def render_sample(place: int) -> None:
+            placement, mutation = self._placements[place], self._mutations[place]
+            image = geometry.turn_upright(device, images[place], self._orientations[place])
+            if image.shape != (placement.source_height, placement.source_width, 3):
+                source = self.samples[place].source
+                raise DataError(f"{source!r} in {self._folder} decodes to {image.shape}, not to its indexed size")
+            image = mutation.apply(device, image) if mutation else image
+            geometry.place(device, image, placement, canvases[starts[place] : starts[place + 1]])
+
+        # The slow samples go first, so that the threads finish together.
+        workers.map(render_sample, sorted(range(len(images)), key=lambda place: self._mutations[place] is None))
+
+    def collate(self) -> Any:
+        return self._form.collate(memory.hand_over(self._pixels), self._objects, self._placements, self.samples)
+
+    def describe(self) -> str:
+        return f"these images in {self._folder}: {', '.join(repr(sample.source) for sample in self.samples)}"
+
+
+class DetectionLoader(Loader):
+    """Streams images and boxes from shards. One pass over it is one epoch.
+
+    Args:
+        shards: A folder that `gses-stream convert` wrote.
+        batch_size: Samples per batch on this rank. An epoch's last batch may be shorter.
+        size: The side of a square letterbox, or None to keep each image's size.
+        augment: `GSES` and `Flip` operators. Nothing is augmented unless listed.
+        train: Shuffle, and give every rank as many steps. False gives stored order, each sample once.
+        seed: Decides the order and every draw. Give all ranks the same one.
+        device: Defaults to this rank's GPU if there is one, else the CPU.
+        rank: Defaults to that of `torch.distributed`, or of torchrun's variables.
+        world_size: Defaults likewise.
+        num_threads: Defaults to this rank's share of the cores, at most 16.
+        format: "torchvision" yields `(images, targets)`; "yolo" yields Ultralytics' dict.
+    """
+
+    def __init__(
+        self,
+        shards: str | os.PathLike[str],
+        *,
+        batch_size: int,
+        size: int | None = None,
+        augment: Iterable[GSES | Flip] = (),
+        train: bool = True,
+        seed: int = 0,
+        device: str | int | torch.device | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        num_threads: int | None = None,
+        format: Literal["torchvision", "yolo"] = "torchvision",
+    ) -> None:
+        self.format = options.choice("format", format, FORMATS)
+        super().__init__(
+            shards,
+            batch_size=batch_size,
+            size=None if size is None else options.whole("size", size, 1, limits.MAX_LETTERBOX),
+            augment=augment,
+            train=train,
+            seed=seed,
+            device=device,
+            rank=rank,
+            world_size=world_size,
+            num_threads=num_threads,
+        )
+
+    def _job_maker(self) -> Callable[[Step], BatchJob]:
+        form = FORMATS[self.format]
+        return functools.partial(_DetectionJob, self._dataset, self.size, self._operator(Flip), form, self.device)
