@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from nvidia.dali import Pipeline, fn, types
 
 from gses_stream.dali.workers import Workers
-from gses_stream.errors import DataError
+from gses_stream.errors import DataError, GsesError
 from gses_stream.kernels.language import Array
 
 _READ_AHEAD = 2
@@ -71,10 +71,13 @@ class _Conveyor(Generic[_Job]):
 # A pipeline that the garbage collector frees on DALI's own thread aborts the process. So each is held here
 # until its reading thread shuts it down.
 _running: set["Stream[Any]"] = set()
+_inherited: list["Stream[Any]"] = []
 
 
 class Stream(Generic[_Job]):
     def __init__(self, jobs: Iterator[_Job], batch_size: int, gpu_index: int | None, threads: int) -> None:
+        if _inherited:  # the fork may have copied DALI's lock on Python operators while it was held
+            raise GsesError('this process was forked while a loader ran, so DALI would hang; start it with "spawn"')
         conveyor: _Conveyor[_Job] = _Conveyor(Workers(gpu_index, threads))
         pipeline = Pipeline(batch_size, threads, gpu_index, prefetch_queue_depth=_DECODE_AHEAD)
         with pipeline:
@@ -144,7 +147,8 @@ def _close_all() -> None:
 
 def _abandon_all() -> None:
     while _running:
-        _running.pop()._abandon()
+        _inherited.append(_running.pop())
+        _inherited[-1]._abandon()
 
 
 os.register_at_fork(after_in_child=_abandon_all)

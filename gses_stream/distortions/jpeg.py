@@ -87,6 +87,7 @@ def quantise_blocks(planes: Bytes, tall: int, wide: int, tables: Ints, scratch: 
     for strip in rows(tall * 3 // 16):
         pixels = at(planes, strip * count)
         steps = at(tables, 64 if 8 * strip < tall else 128)
+        barrier()
         for j in lanes(count):
             blocks[j] = i32(pixels[((j >> 3) & 7) * wide + 8 * (j >> 6) + (j & 7)]) - 128
         _transform_transposed(halfway, blocks, count, tables, 8, 1, 11)

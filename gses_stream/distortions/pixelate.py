@@ -14,14 +14,20 @@ _SHRINK = (0.6, 0.5, 0.4, 0.3, 0.25)
 
 @functools.lru_cache(maxsize=1024)
 def _grid(length: int, severity: int) -> NDArray[np.int32]:
-    """Along one axis, for each box and one past the last: the first pixel that it averages, and that it fills."""
+    """For each box along one axis: the start and end of the pixels that it averages, and of those that it fills.
+
+    The floating-point steps are Pillow's, whose rounding decides the pixels that lie on a box's edge.
+    """
     boxes = max(int(length * _SHRINK[severity - 1]), 1)
-    averaged_from = (np.arange(boxes + 1) * length * 2 + boxes) // (2 * boxes)
-    # A running sum, as in Pillow: its rounding decides the pixels that lie midway between two boxes.
+    scale = length / boxes
+    centres = (np.arange(boxes) + 0.5) * scale
+    start, end = ((centres + reach + 0.5).astype(int) for reach in (-scale / 2, scale / 2))
+    start += (start - centres + 0.5) * (1 / scale) <= -0.5
+    end -= (end - 1 - centres + 0.5) * (1 / scale) > 0.5
     steps = np.full(length, boxes / length)
     steps[0] /= 2
-    filled_from = np.searchsorted(steps.cumsum().astype(int), np.arange(boxes + 1))
-    return np.stack([averaged_from, filled_from], axis=1).astype(np.int32)
+    filled = np.searchsorted(steps.cumsum().astype(int), np.arange(boxes + 1))
+    return np.stack([start, end, filled[:-1], filled[1:]], axis=1, dtype=np.int32)
 
 
 @Kernel
@@ -30,28 +36,28 @@ def fill_boxes(
 ) -> None:
     means = at(scratch, worker() * 3 * width)
     for box_row in rows(box_rows):
-        band = at(grids, 2 * box_row)
+        band = at(grids, 4 * box_row)
         clear(means, 3 * width)
-        for y in range(band[0], band[2]):
+        for y in range(band[0], band[1]):
             for j in lanes(3 * width):
                 means[j] += f32(image[3 * width * y + j])
-        band_height = f32(band[2] - band[0])
+        band_height = f32(band[1] - band[0])
         for j in lanes(3 * width):
             means[j] = f32(nearest_level(means[j] / band_height))
         barrier()
-        first_row = at(out, 3 * width * band[1])
+        first_row = at(out, 3 * width * band[2])
         for box_column in lanes(box_columns):
-            box = at(grids, 2 * (box_rows + 1 + box_column))
+            box = at(grids, 4 * (box_rows + box_column))
             red, green, blue = f32(0), f32(0), f32(0)
-            for x in range(box[0], box[2]):
+            for x in range(box[0], box[1]):
                 red, green, blue = red + means[3 * x], green + means[3 * x + 1], blue + means[3 * x + 2]
-            box_width = f32(box[2] - box[0])
-            for x in range(box[1], box[3]):
+            box_width = f32(box[1] - box[0])
+            for x in range(box[2], box[3]):
                 first_row[3 * x] = nearest_level(red / box_width)
                 first_row[3 * x + 1] = nearest_level(green / box_width)
                 first_row[3 * x + 2] = nearest_level(blue / box_width)
         barrier()
-        for y in range(band[1] + 1, band[3]):
+        for y in range(band[2] + 1, band[3]):
             for j in lanes(3 * width):
                 out[3 * width * y + j] = first_row[j]
 
@@ -59,7 +65,7 @@ def fill_boxes(
 def sample(device: Device, image: Array, severity: int, key: int) -> Array:
     height, width, _ = image.shape
     down, across = _grid(height, severity), _grid(width, severity)
-    box_rows, box_columns = len(down) - 1, len(across) - 1
+    box_rows, box_columns = len(down), len(across)
     grids = device.xp.asarray(np.concatenate([down, across]))
     out = device.xp.empty_like(image)
     device.run(

@@ -4,7 +4,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gses_stream.kernels.device import Device
-from gses_stream.kernels.language import Array, Bytes, Floats, Kernel, at, barrier, f32, helper, lanes, rows, worker
+from gses_stream.kernels.language import (
+    Array,
+    Bytes,
+    Floats,
+    Kernel,
+    at,
+    barrier,
+    f32,
+    helper,
+    i32,
+    lanes,
+    rows,
+    worker,
+)
 from gses_stream.kernels.pixels import floor_level, read_between_columns, read_between_rows
 
 _STOP_AND_STEP = ((1.11, 0.01), (1.16, 0.01), (1.21, 0.02), (1.26, 0.02), (1.31, 0.03))
@@ -13,11 +26,14 @@ _FACTORS = [np.arange(1, stop, step)[1:] for stop, step in _STOP_AND_STEP]
 
 
 def _layers(height: int, width: int, severity: int) -> NDArray[np.float32]:
-    """For each factor: the top and left of its crop, and the source pixels per output pixel down and across."""
+    """For each factor, down and across: its crop's start, the source pixels per pixel, and the pixels covered."""
     factors, sides = _FACTORS[severity - 1][:, None], np.array([height, width])
     crop = np.ceil(sides / factors)
-    step = (crop - 1) / np.maximum(np.rint(crop * factors) - 1, 1)
-    return np.concatenate([(sides - crop) // 2, step], axis=1, dtype=np.float32)
+    last = np.rint(crop * factors) - 1
+    step = (crop - 1) / np.maximum(last, 1)
+    # Where rounding puts the last pixel just outside the crop, the reference leaves it black.
+    covered = np.minimum(last + (last * step <= crop - 1), sides)
+    return np.concatenate([(sides - crop) // 2, step, covered], axis=1, dtype=np.float32)
 
 
 @helper
@@ -35,10 +51,12 @@ def average_zooms(
         for j in lanes(3 * width):
             total[j] = f32(2) * f32(image[3 * width * y + j])
         for index in range(layer_count):
-            layer = at(layers, 4 * index)
+            layer = at(layers, 6 * index)
+            if y >= i32(layer[4]):
+                continue
             top, left, down, across = layer[0], layer[1], layer[2], layer[3]
             read_between_rows(row, image, height, width, top + f32(y) * down)
-            for x in lanes(width):
+            for x in lanes(i32(layer[5])):
                 column = left + f32(x) * across
                 for channel in range(3):
                     total[3 * x + channel] += read_between_columns(row, column, channel)

@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import threading
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +11,13 @@ import xxhash
 from numba.extending import intrinsic
 
 from gses_stream.kernels import language
-from gses_stream.kernels.device import Device
+from gses_stream.kernels.device import Device, Launch
 from gses_stream.kernels.language import Kernel, Key
 
 # No reordering or reciprocals: results must not depend on how a loop was vectorised.
 _OPTIONS = {"fastmath": {"nnan", "ninf", "nsz", "contract"}, "error_model": "numpy"}
 _SCALARS = {int: numba.int64, float: numba.float32, Key: numba.uint64}
 _inline = numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
-_compiling = threading.Lock()
 
 
 def _offset_pointer(_: Any, pointer: Any, offset: Any) -> Any:
@@ -55,22 +53,12 @@ def _compile(kernel: Kernel[...]) -> Any:
         numba.types.CPointer(numba.from_dtype(element)) if element else _SCALARS[parameter]
         for parameter, element in zip(kernel.parameters, kernel.element_types, strict=True)
     ]
-    compiled = numba.cfunc(numba.void(*signature), cache=True, **_OPTIONS)(function)
-    entry = compiled.ctypes
-    entry.argtypes = [
-        ctypes.c_void_p if element else declared
-        for declared, element in zip(entry.argtypes, kernel.element_types, strict=True)
-    ]
-    return compiled
+    return numba.cfunc(numba.void(*signature), cache=True, **_OPTIONS)(function)
 
 
 class Cpu(Device):
     xp = np
     is_gpu = False
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._entries: dict[Kernel[...], Any] = {}
 
     def finish(self) -> None:
         """Launches are synchronous."""
@@ -78,12 +66,10 @@ class Cpu(Device):
     def _workers(self, row_count: int) -> int:
         return 1
 
-    def _launch(self, kernel: Kernel[...], row_count: int, args: tuple[Any, ...]) -> None:
-        if kernel not in self._entries:
-            with _compiling:
-                self._entries[kernel] = _compile(kernel).ctypes
-        elements = kernel.element_types
-        self._entries[kernel](*(arg.ctypes.data if elements[place] else arg for place, arg in enumerate(args)))
+    def _prepare(self, kernel: Kernel[...]) -> Launch:
+        entry, elements = _compile(kernel).ctypes, kernel.element_types
+        entry.argtypes = [ctypes.c_void_p if elements[place] else kind for place, kind in enumerate(entry.argtypes)]
+        return lambda _, args: entry(*[arg.ctypes.data if elements[place] else arg for place, arg in enumerate(args)])
 
 
 CPU = Cpu()

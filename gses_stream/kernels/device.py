@@ -1,5 +1,6 @@
 """What the pixel code needs from the CPU or a GPU."""
 
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from typing import Any, ParamSpec
@@ -9,6 +10,8 @@ import numpy as np
 from gses_stream.kernels.language import Array, Kernel
 
 Parameters = ParamSpec("Parameters")
+Launch = Callable[[int, tuple[Any, ...]], None]  # takes the row count and the kernel's arguments
+_building = threading.Lock()
 
 
 class Device(ABC):
@@ -17,11 +20,16 @@ class Device(ABC):
 
     def __init__(self) -> None:
         self._tables: dict[Hashable, Array] = {}
+        self._launches: dict[Kernel[...], Launch] = {}
 
     def run(self, kernel: Kernel[Parameters], row_count: int, *args: Parameters.args, **_: Parameters.kwargs) -> None:
         """Launch a kernel that loops over `rows(row_count)`."""
         kernel.check(args)
-        self._launch(kernel, row_count, args)
+        if kernel not in self._launches:
+            with _building:
+                if kernel not in self._launches:
+                    self._launches[kernel] = self._prepare(kernel)
+        self._launches[kernel](row_count, args)
 
     def scratch(self, row_count: int, length: int, dtype: type = np.float32) -> Array:
         """Room for `length` values for each worker of a kernel."""
@@ -44,4 +52,4 @@ class Device(ABC):
     def _workers(self, row_count: int) -> int: ...
 
     @abstractmethod
-    def _launch(self, kernel: Kernel[...], row_count: int, args: tuple[Any, ...]) -> None: ...
+    def _prepare(self, kernel: Kernel[...]) -> Launch: ...

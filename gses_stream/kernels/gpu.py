@@ -1,23 +1,22 @@
 """Compiles kernels with cupyx.jit. A launch is queued on CuPy's current stream."""
 
 import functools
-import threading
 import warnings
 from typing import Any
 
 import cupy
 import numpy as np
+from cupy._core import core
 from cupyx import jit
 from cupyx.jit import _compile, _cuda_types, _internal_types
 
 from gses_stream.kernels import language
-from gses_stream.kernels.device import Device
+from gses_stream.kernels.device import Device, Launch
 from gses_stream.kernels.language import Array, Kernel, Key
 
 THREADS_PER_BLOCK = 256
 MAX_BLOCKS = 1024
-_SCALARS = {int: np.int32, float: np.float32, Key: np.uint64}
-_transpiling = threading.Lock()
+_SCALARS: dict[Any, Any] = {int: np.int32, float: np.float32, Key: np.uint64}
 
 
 class _StridedRange(_internal_types.BuiltinFunc):  # type: ignore[misc]
@@ -61,27 +60,21 @@ def _pointer_type(element: type) -> Any:
     return _cuda_types.Ptr(_cuda_types.Scalar(element))
 
 
-def transpile(kernel: Kernel[...]) -> Any:
-    """The kernel's CUDA `code`, `func_name` and compiler `options`. Needs no GPU.
+def build(kernel: Kernel[...]) -> Any:
+    """The kernel, compiled for the current GPU or taken from CuPy's disk cache.
 
     A `jit.rawkernel` infers its argument types again at every launch, which takes longer than these
-    kernels run. So each is transpiled once, for its annotated signature, and launched as a RawKernel.
+    kernels run. So each is transpiled once, for its annotated signature, and then launched directly.
     """
     signature = [
         _pointer_type(element) if element else _cuda_types.Scalar(_SCALARS[parameter])
         for parameter, element in zip(kernel.parameters, kernel.element_types, strict=True)
     ]
-    with _transpiling, warnings.catch_warnings():
+    with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "cupyx.jit.rawkernel is experimental|Decorator (Kernel|helper) may not")
         function = language.rebind(kernel.function, _primitives(), _compile_helper)
-        return _compile.transpile(function, ['extern "C"', "__global__"], "cuda", signature, _cuda_types.void)
-
-
-@functools.cache
-def _launcher(kernel: Kernel[...]) -> tuple[Any, list[Any]]:
-    source = transpile(kernel)
-    casts = [_SCALARS.get(parameter) for parameter in kernel.parameters]
-    return cupy.RawKernel(source.code, source.func_name, options=source.options), casts
+        source = _compile.transpile(function, ['extern "C"', "__global__"], "cuda", signature, _cuda_types.void)
+    return core.compile_with_cache(source.code, source.options).get_function(source.func_name)
 
 
 class Gpu(Device):
@@ -94,14 +87,22 @@ class Gpu(Device):
     def _workers(self, row_count: int) -> int:
         return min(row_count, MAX_BLOCKS)
 
-    def _launch(self, kernel: Kernel[...], row_count: int, args: tuple[Any, ...]) -> None:
-        launch, casts = _launcher(kernel)
-        # A RawKernel would take a whole array structure for a pointer parameter, so pass the address.
-        values = tuple(cast(arg) if cast else np.uint64(arg.data.ptr) for cast, arg in zip(casts, args, strict=True))
-        launch((self._workers(row_count),), (THREADS_PER_BLOCK,), values)
+    def _prepare(self, kernel: Kernel[...]) -> Launch:
+        compiled = build(kernel)
+        casts = [_SCALARS.get(parameter, _address) for parameter in kernel.parameters]
+
+        def launch(row_count: int, args: tuple[Any, ...]) -> None:
+            values = tuple([cast(arg) for cast, arg in zip(casts, args, strict=True)])
+            compiled((self._workers(row_count), 1, 1), (THREADS_PER_BLOCK, 1, 1), values)
+
+        return launch
+
+
+def _address(array: Array) -> np.uint64:
+    return np.uint64(array.data.ptr)
 
 
 @functools.cache
 def gpu(index: int) -> Gpu:
-    """The tables of one GPU. Use it while that GPU is CuPy's current device."""
+    """The kernels and tables of one GPU. Use it while that GPU is CuPy's current device."""
     return Gpu()

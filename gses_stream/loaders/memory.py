@@ -12,7 +12,7 @@ from gses_stream.kernels.language import Array
 
 @functools.cache
 def _allocation_stream(device: torch.device) -> torch.cuda.Stream:
-    return torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+    return torch.cuda.Stream(device)
 
 
 def allocate(device: Device, target: torch.device, count: int, dtype: type) -> tuple[torch.Tensor, Array]:

@@ -1,0 +1,51 @@
+import os
+
+import numpy as np
+import pytest
+import skimage.data
+from hypothesis import HealthCheck, settings
+
+os.environ |= {
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "AWS_ACCESS_KEY_ID": "test",
+    "AWS_SECRET_ACCESS_KEY": "test",
+    "AWS_ENDPOINT_URL": "http://127.0.0.1:9",
+    "NO_ALBUMENTATIONS_UPDATE": "1",
+    "YOLO_OFFLINE": "1",
+}
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import cupy
+
+        try:
+            count = cupy.cuda.runtime.getDeviceCount()
+        except cupy.cuda.runtime.CUDARuntimeError:
+            count = 0
+        if not count:
+            pytest.skip("needs a GPU")
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def photo():
+    image = np.ascontiguousarray(skimage.data.chelsea())
+    image.flags.writeable = False
+    return image
+
+
+@pytest.fixture(scope="session")
+def scenes(tmp_path_factory):
+    """Twenty lossless images with painted objects, converted to several shards."""
+    from scenes import Scenes
+
+    return Scenes.random(tmp_path_factory.mktemp("scenes"), count=20).convert("--shard-mb", "0.05")

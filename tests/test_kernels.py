@@ -1,0 +1,115 @@
+"""What can be shown about the GPU kernels without a GPU."""
+
+import importlib
+import pkgutil
+
+import numpy as np
+import pytest
+from block_simulator import BlockSimulator
+from scipy import special
+
+import gses_stream as gs
+from gses_stream import augment, distortions
+from gses_stream.augment import geometry
+from gses_stream.augment.mutation import Mutation
+from gses_stream.kernels import draws
+from gses_stream.kernels.cpu import CPU
+from gses_stream.kernels.language import Bytes, Kernel, lanes
+
+KERNELS = {
+    name: value
+    for package in (augment, distortions)
+    for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}.")
+    for name, value in vars(importlib.import_module(module.name)).items()
+    if isinstance(value, Kernel)
+}
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_compiles_to_a_cubin(name, monkeypatch):
+    """Follows CuPy's own path up to the point where it would load the cubin into a driver."""
+    from cupy.cuda import compiler
+
+    from gses_stream.kernels import gpu
+
+    loaded = []
+
+    class Module(compiler.function.Module):
+        def load(self, cubin):
+            loaded.append(cubin)
+
+        def _set_mapping(self, mapping):
+            pass
+
+        def get_function(self, function_name):
+            return function_name
+
+    monkeypatch.setenv("CUPY_CACHE_IN_MEMORY", "1")
+    monkeypatch.setattr(compiler, "_get_arch", lambda: "90")
+    monkeypatch.setattr(compiler, "_get_arch_for_options_for_nvrtc", lambda arch=None: ("-arch=sm_90", "cubin"))
+    monkeypatch.setattr(compiler.function, "Module", Module)
+    assert gpu.build(KERNELS[name]) == name
+    (cubin,) = loaded
+    assert cubin.startswith(b"\x7fELF")
+    assert f".text.{name}".encode() in cubin
+
+
+@pytest.mark.parametrize("name", gs.DISTORTIONS)
+@pytest.mark.parametrize(("height", "width", "severity"), [(1, 1, 5), (2, 7, 4), (7, 1, 2), (9, 6, 1), (4, 5, 3)])
+def test_blocks_of_threads_agree_with_the_cpu(name, height, width, severity):
+    image = np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8)
+    mutation, simulator = Mutation(name, severity, 0.75, 1.0, key=5), BlockSimulator()
+    result = mutation.apply(simulator, image)
+    assert simulator.fully_written(result)
+    assert np.abs(result.astype(int) - mutation.apply(CPU, image)).max() <= 1
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+@pytest.mark.parametrize(("height", "width", "size"), [(1, 1, 4), (5, 8, 8), (9, 4, 5), (3, 5, 11)])
+@pytest.mark.parametrize("mirrored", [False, True])
+def test_blocks_of_threads_place_images_as_the_cpu_does(dtype, height, width, size, mirrored):
+    image = np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8)
+    placement, simulator = geometry.letterbox(height, width, size, mirrored), BlockSimulator()
+    canvas, expected = simulator.xp.empty(3 * size * size, dtype), np.empty(3 * size * size, dtype)
+    geometry.place(simulator, image, placement, canvas)
+    geometry.place(CPU, image, placement, expected)
+    assert simulator.fully_written(canvas)
+    assert np.abs(canvas.astype(float) - expected).max() <= (1 if dtype is np.uint8 else 1.01 / 255)
+
+
+def racing(values: Bytes) -> None:
+    for j in lanes(3):
+        values[j] = 1
+    for j in lanes(3):
+        values[3 + j] = values[2 - j]
+
+
+def overrunning(values: Bytes) -> None:
+    for j in lanes(7):
+        values[j] = 1
+
+
+def reading_blanks(values: Bytes) -> None:
+    for j in lanes(6):
+        values[j] += 1
+
+
+@pytest.mark.parametrize(("fault", "message"), [(racing, "race"), (overrunning, "outside"), (reading_blanks, "never")])
+def test_the_simulator_finds_faults(fault, message):
+    simulator = BlockSimulator()
+    values = np.zeros(6, np.uint8) if fault is racing else simulator.xp.empty(6, np.uint8)
+    with pytest.raises(AssertionError, match=message):
+        simulator.run(Kernel(fault), 1, values)
+
+
+def test_a_wrong_array_never_reaches_compiled_code():
+    for wrong in (np.zeros(6, np.int32), np.zeros(12, np.uint8)[::2]):
+        with pytest.raises(TypeError, match="contiguous uint8"):
+            CPU.run(Kernel(overrunning), 1, wrong)
+
+
+def test_normal_draws_follow_the_quantile_function():
+    bits = np.arange(0, 2**16, 7)
+    ours, exact = np.array([draws.normal(each) for each in bits]), special.ndtri((bits + 0.5) / 2**16)
+    assert np.abs(ours - exact)[np.abs(exact) < 3].max() < 0.008
+    assert np.abs(ours - exact).max() < 0.025

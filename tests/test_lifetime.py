@@ -1,0 +1,90 @@
+"""A loader never hangs, aborts or leaks. Each case has its own process, since a failure would end it."""
+
+import subprocess
+import sys
+
+import pytest
+
+PRELUDE = """
+import gc, os, signal, sys, threading, time
+import gses_stream as gs
+
+def started():
+    augment = [gs.GSES(distortions=["contrast"])]
+    loader = gs.DetectionLoader(sys.argv[1], batch_size=4, augment=augment, device=sys.argv[2])
+    next(iter(loader))
+    return loader
+
+def our_threads():
+    return [thread for thread in threading.enumerate() if thread.name.startswith("gses-stream")]
+
+def wait_for_no_threads():
+    while our_threads():
+        time.sleep(0.01)
+"""
+CASES = {
+    "exit in mid-epoch": "loader = started()",
+    "close": """
+with started() as loader:
+    assert our_threads()
+assert not our_threads()
+assert len(list(loader)) == len(loader) - 1
+""",
+    "dropped": """
+started()
+wait_for_no_threads()
+""",
+    "collected on DALI's thread": """
+from gses_stream.dali.workers import Workers
+gc.disable()
+spread = Workers.map
+Workers.map = lambda *args: (gc.collect(), spread(*args))[1]
+for _ in range(5):
+    loader = started()
+    loader.cycle = loader
+del loader
+started()
+wait_for_no_threads()
+""",
+    "fork": """
+loader = started()
+if (child := os.fork()) == 0:
+    del loader
+    gc.collect()
+    sys.exit(7)
+assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
+assert len(list(loader)) == len(loader) - 1
+""",
+    "use after a fork": """
+loader = started()
+if (child := os.fork()) == 0:
+    try:
+        next(iter(loader))
+    except gs.GsesError as error:
+        os._exit(7 if "spawn" in str(error) else 1)
+assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
+""",
+    "Ctrl-C": """
+loader = started()
+for delay in range(1, 15):
+    try:
+        threading.Timer(delay / 300, os.kill, (os.getpid(), signal.SIGINT)).start()
+        while True:
+            list(loader)
+    except KeyboardInterrupt:
+        pass
+loader.set_epoch(10**6)
+assert len(list(loader)) == len(loader)
+loader.close()
+wait_for_no_threads()
+""",
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_process_ends_cleanly(scenes, case, device):
+    program = f"{PRELUDE}{CASES[case]}\nprint('done')"
+    arguments = [sys.executable, "-c", program, scenes.shards, "cpu" if "fork" in case else device]
+    result = subprocess.run(arguments, capture_output=True, text=True, timeout=120)
+    assert (result.returncode, result.stdout) == (0, "done\n"), result.stderr
+    assert "Traceback" not in result.stderr

@@ -1,0 +1,116 @@
+import itertools
+from collections import Counter
+
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+import gses_stream as gs
+from gses_stream import keys
+from gses_stream.plan import Epoch, Plan, Position, Share, rarest_classes
+
+operators = st.builds(
+    gs.GSES,
+    p=st.floats(0, 1),
+    distortions=st.sets(st.sampled_from(gs.DISTORTIONS), min_size=1),
+    severities=st.sets(st.integers(1, 5), min_size=1),
+    mode=st.sampled_from(["append", "replace"]),
+    fixed=st.booleans(),
+)
+plans = st.builds(Plan, st.integers(1, 300), st.integers(0, 2**64 - 1), st.just(True), operators)
+
+
+def entries(plan, epoch=0):
+    return Epoch(plan, epoch).entries(np.arange(len(plan)))
+
+
+def mutations(plan, epoch=0):
+    return {entry.sample: entry.mutation for entry in entries(plan, epoch) if entry.mutation}
+
+
+def spread(counts, kinds):
+    return max(counts[kind] for kind in kinds) - min(counts[kind] for kind in kinds)
+
+
+def rest_of_epoch(share, start):
+    return list(itertools.islice(share.steps(start), -(-len(share.positions(start.delivered)) // share.batch_size)))
+
+
+@given(plans, st.integers(0, 1000))
+def test_an_epoch_holds_every_sample_and_a_share_p_of_mutations(plan, epoch):
+    listed, mutated = entries(plan, epoch), mutations(plan, epoch)
+    assert len(mutated) == sum(entry.mutation is not None for entry in listed) == round(plan.gses.p * plan.sample_count)
+    originals = sorted(entry.sample for entry in listed if not entry.mutation)
+    replaced = mutated if plan.gses.mode == "replace" else ()
+    assert originals == [sample for sample in range(plan.sample_count) if sample not in replaced]
+
+
+@given(plans, st.integers(0, 1000))
+def test_mutations_are_split_evenly_over_distortions_and_then_severities(plan, epoch):
+    cells = [mutation[:2] for mutation in mutations(plan, epoch).values()]
+    assert spread(Counter(name for name, _ in cells), plan.gses.distortions) <= 1
+    for name in plan.gses.distortions:
+        assert spread(Counter(severity for each, severity in cells if each == name), plan.gses.severities) <= 1
+
+
+def test_remainders_rotate_with_the_epoch():
+    plan = Plan(14, 0, True, gs.GSES())
+    counts = Counter(mutation[:2] for epoch in range(75) for mutation in mutations(plan, epoch).values())
+    assert (len(counts), set(counts.values())) == (75, {7})
+
+
+def test_each_epoch_draws_afresh_unless_the_set_is_fixed():
+    fresh, fixed = (Plan(200, 0, True, gs.GSES(fixed=fixed)) for fixed in (False, True))
+    assert mutations(fixed, 0) == mutations(fixed, 5)
+    assert [entry.sample for entry in entries(fixed, 0)] != [entry.sample for entry in entries(fixed, 5)]
+    assert 30 < len(mutations(fresh, 0).keys() & mutations(fresh, 5).keys()) < 70
+    assert len({mutation.key for epoch in (0, 5) for mutation in mutations(fresh, epoch).values()}) == 200
+
+
+def test_originals_and_new_samples_are_shuffled_together():
+    listed = entries(Plan(100_000, 0, True, gs.GSES()))
+    places = np.arange(len(listed))
+    assert abs(np.corrcoef(places, [entry.sample for entry in listed])[0, 1]) < 0.01
+    assert abs(np.corrcoef(places, [entry.mutation is None for entry in listed])[0, 1]) < 0.01
+
+
+def test_an_image_belongs_to_the_class_that_fewest_images_hold():
+    # Class 0 has the most objects, but all in one image.
+    labels, owners = np.array([0, 0, 0, 0, 1, 1, 2, 1, 2]), np.array([0, 0, 0, 0, 0, 1, 1, 2, 4])
+    assert rarest_classes(labels, owners, 5).tolist() == [0, 1, 2, 3, 1]
+    assert rarest_classes(labels[:0], owners[:0], 2).tolist() == [0, 0]
+
+
+@given(st.lists(st.integers(0, 6), min_size=1, max_size=200), st.floats(0, 1), st.integers(0, 99))
+def test_class_aware_selection_takes_each_classes_share(strata, p, epoch):
+    plan = Plan(len(strata), 0, True, gs.GSES(p=p, class_aware=True), np.array(strata))
+    chosen = Counter(strata[sample] for sample in mutations(plan, epoch))
+    assert chosen.total() == round(p * len(strata))
+    for stratum, count in Counter(strata).items():
+        assert abs(chosen[stratum] - count * chosen.total() / len(strata)) < 1
+
+
+@given(plans, st.integers(1, 9), st.integers(1, 9), st.data())
+def test_ranks_share_the_rest_of_an_epoch_in_equal_steps(plan, batch_size, world_size, data):
+    start = Position(3, data.draw(st.integers(0, len(plan) - 1)))
+    ranks = [rest_of_epoch(Share(plan, batch_size, rank, world_size), start) for rank in range(world_size)]
+    assert len({tuple((len(step.entries), step.following) for step in steps) for steps in ranks}) == 1
+    assert ranks[0][-1].following == (4, 0)
+    dealt = zip(*([entry for step in steps for entry in step.entries] for steps in ranks), strict=True)
+    together = [entry for round_ in dealt for entry in round_]
+    assert [entry for entry in together if not entry.padding] == entries(plan, 3)[start.delivered :]
+    assert sum(entry.padding for entry in together) < world_size
+
+
+@given(st.integers(1, 60), st.integers(1, 9), st.integers(1, 9))
+def test_evaluation_sees_each_sample_once_in_stored_order(count, batch_size, world_size):
+    for rank in range(world_size):
+        share = Share(Plan(count, 0, False), batch_size, rank, world_size)
+        steps = rest_of_epoch(share, Position(0, 0))
+        assert len(steps) == len(share)
+        assert [entry.sample for step in steps for entry in step.entries] == list(range(rank, count, world_size))
+
+
+def test_keys_are_splitmix64():
+    assert keys.derive(0) == 0xE220A8397B1DCDAF  # the generator's published first output for the seed 0
+    assert keys.derive_each(keys.derive(9), np.arange(3)).tolist() == [keys.derive(9, place) for place in range(3)]
