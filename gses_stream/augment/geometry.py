@@ -96,12 +96,15 @@ def _resize_row(
     planes: Floats, image: Bytes, y: int, source_height: int, source_width: int, height: int, width: int
 ) -> None:
     """Write one row of the resized image as three planes. Scratch follows them."""
-    greens, blues = at(planes, width), at(planes, 2 * width)
+    greens = at(planes, width)
+    blues = at(planes, 2 * width)
     barrier()
     if height == source_height and width == source_width:
         source = at(image, 3 * width * y)
         for x in lanes(width):
-            planes[x], greens[x], blues[x] = f32(source[3 * x]), f32(source[3 * x + 1]), f32(source[3 * x + 2])
+            planes[x] = f32(source[3 * x])
+            greens[x] = f32(source[3 * x + 1])
+            blues[x] = f32(source[3 * x + 2])
     else:
         row = at(planes, 3 * width)
         source_y = _source_position(y, f32(source_height) / f32(height), source_height)

@@ -26,9 +26,13 @@ def select_and_smooth(
     for y in rows(height):
         for x in lanes(width):
             position = y * width + x
-            pixel, original = at(drawn, 3 * position), at(image, 3 * position)
-            first, second = random_bits(key, 2 * position), random_bits(key, 2 * position + 1)
-            red, green, blue = original[0], original[1], original[2]
+            pixel = at(drawn, 3 * position)
+            original = at(image, 3 * position)
+            first = random_bits(key, 2 * position)
+            second = random_bits(key, 2 * position + 1)
+            red = original[0]
+            green = original[1]
+            blue = original[2]
             new_red = _kde_draw(pixel[0], bandwidth, low_half(first))
             new_green = _kde_draw(pixel[1], bandwidth, high_half(second))
             new_blue = _kde_draw(pixel[2], bandwidth, low_half(second))

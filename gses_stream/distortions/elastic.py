@@ -61,9 +61,11 @@ def shift_values(
     out: Bytes, image: Bytes, height: int, width: int, spreads: Floats, amplitude: float, key: Key, scratch: Ints
 ) -> None:
     corners = at(scratch, worker() * 3 * width)
-    downward, rightward = at(corners, width), at(corners, 2 * width)
+    downward = at(corners, width)
+    rightward = at(corners, 2 * width)
     column_spreads = at(spreads, height)
-    down, right = 3 * width * min(height - 1, 1), 3 * min(width - 1, 1)
+    down = 3 * width * min(height - 1, 1)
+    right = 3 * min(width - 1, 1)
     for y in rows(height):
         row_spread = amplitude * spreads[y]
         for channel in range(3):
@@ -73,7 +75,8 @@ def shift_values(
                 row = _fixed_point(f32(y) + spread * normal(high_half(bits)), height)
                 column = _fixed_point(f32(i32(x)) + spread * normal(low_half(bits)), width)
                 corners[x] = 3 * ((row >> _FRACTION_BITS) * width + (column >> _FRACTION_BITS)) + channel
-                downward[x], rightward[x] = row & (_ONE - 1), column & (_ONE - 1)
+                downward[x] = row & (_ONE - 1)
+                rightward[x] = column & (_ONE - 1)
             for x in lanes(width):
                 corner = at(image, corners[x])
                 upper = _fixed_lerp(i32(corner[0]), i32(corner[right]), rightward[x])

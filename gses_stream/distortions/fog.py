@@ -62,7 +62,8 @@ def add_fog(
     gain = f32(brightest[0]) / (f32(brightest[0]) + f32(255) * strength)
     for y in rows(height):
         cells = at(heights, (_CELLS * ((y * _CELLS) >> octaves)) << _QUANTILE_BITS)
-        source, target = at(image, 3 * width * y), at(out, 3 * width * y)
+        source = at(image, 3 * width * y)
+        target = at(out, 3 * width * y)
         for x in lanes(width):
             cell = at(cells, ((x * _CELLS) >> octaves) << _QUANTILE_BITS)
             bits = random_bits(key, y * width + x)

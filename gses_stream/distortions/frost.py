@@ -92,7 +92,8 @@ def add_frost(
     scratch: Ints,
 ) -> None:
     texels = at(scratch, worker() * 3 * width)
-    downward, rightward = at(texels, width), at(texels, 2 * width)
+    downward = at(texels, width)
+    rightward = at(texels, 2 * width)
     # One channel at a time keeps the texels within reach in the CPU's cache.
     for channel in range(3):
         plane = at(planes, channel * plane_length)
@@ -101,16 +102,19 @@ def add_frost(
                 place = 2 * ((3 * y + channel) * width + x)
                 texels[x] = _FIELDS * ((high_half(random_bits(key, place)) * _TEXTURE_COUNT) >> 16)
                 bits = random_bits(key, place + 1)
-                downward[x], rightward[x] = high_half(bits), low_half(bits)
+                downward[x] = high_half(bits)
+                rightward[x] = low_half(bits)
             for x in lanes(width):
                 crop = at(crops, texels[x])
-                row, column = _texel(y, downward[x], crop[2], crop[3]), _texel(x, rightward[x], crop[4], crop[5])
+                row = _texel(y, downward[x], crop[2], crop[3])
+                column = _texel(x, rightward[x], crop[4], crop[5])
                 texels[x] = crop[0] + row * crop[1] + column
             for x in lanes(width):
                 out[3 * (y * width + x) + channel] = plane[texels[x]]
     barrier()
     for y in rows(height):
-        source, target = at(image, 3 * width * y), at(out, 3 * width * y)
+        source = at(image, 3 * width * y)
+        target = at(out, 3 * width * y)
         for j in lanes(3 * width):
             target[j] = floor_level(image_share * f32(source[j]) + frost_share * f32(target[j]))
 

@@ -134,7 +134,8 @@ def first_blur(
     total = at(scratch, worker() * _scratch_length(width, taps))
     for y in rows(height):
         _filter_row(total, at(total, 3 * width), image, y + top, height, width, weights, taps, left)
-        levels, squares = at(powers, 3 * width * y), at(powers, 3 * width * (height + y))
+        levels = at(powers, 3 * width * y)
+        squares = at(powers, 3 * width * (height + y))
         for j in lanes(3 * width):
             level = i32(floor_level(total[j]))
             levels[j] = u16(level)
@@ -167,13 +168,15 @@ def displaced_moments(
     total = at(scratch, worker() * _scratch_length(width, taps))
     for y in rows(height):
         _filter_both(total, powers, y + top, height, width, weights, taps, left)
-        means, variances = at(moments, 3 * width * y), at(moments, 3 * width * (height + y))
+        means = at(moments, 3 * width * y)
+        variances = at(moments, 3 * width * (height + y))
         # The sweeps leave a border in place.
         first_moved = i32(3 * (step + 1))
         end_moved = i32(3 * (width - step + 1) if y > step and y <= height - step else 0)
         for j in lanes(3 * width):
             moves = (i32(j) >= first_moved) & (i32(j) < end_moved)
-            in_place, mean = f32(powers[3 * width * y + j]), total[j]
+            in_place = f32(powers[3 * width * y + j])
+            mean = total[j]
             variance = max(total[3 * width + j] - mean * mean, f32(0))
             means[j] = u16(i32((mean if moves else in_place) * f32(_MEAN_SCALE) + f32(0.5)))
             variances[j] = u16(i32((variance if moves else f32(0)) * f32(_VARIANCE_SCALE) + f32(0.5)))

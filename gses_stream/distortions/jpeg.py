@@ -54,9 +54,11 @@ def split_planes(planes: Bytes, image: Bytes, height: int, width: int, tall: int
         chroma = at(planes, (tall + y) * wide)
         chroma_y = min(y, (height - 1) // 2)
         for x in lanes(wide // 2):
-            blues, reds = 1 + (x & 1), 1 + (x & 1)
+            blues = 1 + (x & 1)
+            reds = 1 + (x & 1)
             for corner in range(4):
-                down, column = corner >> 1, 2 * x + (corner & 1)
+                down = corner >> 1
+                column = 2 * x + (corner & 1)
                 in_column = at(image, 3 * min(column, width - 1))
                 pixel = at(in_column, 3 * width * min(2 * y + down, height - 1))
                 planes[(2 * y + down) * wide + column] = u8(_project(pixel, 19595, 38470, 7471, 32768))
@@ -72,7 +74,8 @@ def _transform_transposed(out: Ints, blocks: Ints, count: int, dct: Ints, row: i
     """Multiply each row of each block by the matrix with these strides, and write it as a column."""
     barrier()
     for j in lanes(count):
-        values, weights = at(blocks, (j & ~63) + 8 * (j & 7)), at(dct, row * ((j >> 3) & 7))
+        values = at(blocks, (j & ~63) + 8 * (j & 7))
+        weights = at(dct, row * ((j >> 3) & 7))
         total = 1 << (shift - 1)
         for k in range(8):
             total += values[k] * weights[k * column]
@@ -95,7 +98,8 @@ def quantise_blocks(planes: Bytes, tall: int, wide: int, tables: Ints, scratch: 
         barrier()
         # The inverse takes columns first, so the coefficients are transposed here and the pixels back below.
         for j in lanes(count):
-            coefficient, step = blocks[j], steps[j & 63]
+            coefficient = blocks[j]
+            step = steps[j & 63]
             size = (max(coefficient, -coefficient) + 4 * step) // (8 * step) * step
             halfway[(j & ~63) + 8 * (j & 7) + ((j >> 3) & 7)] = size if coefficient > 0 else -size
         _transform_transposed(blocks, halfway, count, tables, 1, 8, 11)
@@ -106,7 +110,8 @@ def quantise_blocks(planes: Bytes, tall: int, wide: int, tables: Ints, scratch: 
 
 @helper
 def _enlarged_chroma(plane: Bytes, y: int, x: int, height: int, width: int, wide: int) -> int:
-    near_row, near = at(plane, (y >> 1) * wide), x >> 1
+    near_row = at(plane, (y >> 1) * wide)
+    near = x >> 1
     if width <= 4:  # libjpeg interpolates only planes more than two pixels wide
         return i32(i32(near_row[near]) - 128)
     far_row = at(plane, wide * clamp((y >> 1) + 2 * (y & 1) - 1, 0, (height - 1) >> 1))

@@ -60,7 +60,9 @@ def sum_streaks(
             red_streak = _drawn_streak(offsets, taps, key, place)
             green_streak = _drawn_streak(offsets, taps, key, place + 1)
             blue_streak = _drawn_streak(offsets, taps, key, place + 2)
-            red, green, blue = 0, 0, 0
+            red = 0
+            green = 0
+            blue = 0
             for tap in range(taps):
                 weight = weights[tap]
                 red += weight * i32(corner[red_streak[tap]])

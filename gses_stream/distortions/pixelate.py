@@ -48,9 +48,13 @@ def fill_boxes(
         first_row = at(out, 3 * width * band[2])
         for box_column in lanes(box_columns):
             box = at(grids, 4 * (box_rows + box_column))
-            red, green, blue = f32(0), f32(0), f32(0)
+            red = f32(0)
+            green = f32(0)
+            blue = f32(0)
             for x in range(box[0], box[1]):
-                red, green, blue = red + means[3 * x], green + means[3 * x + 1], blue + means[3 * x + 2]
+                red += means[3 * x]
+                green += means[3 * x + 1]
+                blue += means[3 * x + 2]
             box_width = f32(box[1] - box[0])
             for x in range(box[2], box[3]):
                 first_row[3 * x] = nearest_level(red / box_width)

@@ -63,7 +63,9 @@ def add_snow(out: Bytes, image: Bytes, height: int, width: int, image_share: flo
     for y in rows(height):
         for x in lanes(width):
             place = 3 * (y * width + x)
-            red, green, blue = f32(image[place]), f32(image[place + 1]), f32(image[place + 2])
+            red = f32(image[place])
+            green = f32(image[place + 1])
+            blue = f32(image[place + 2])
             glare = (f32(0.299) * red + f32(0.587) * green + f32(0.114) * blue) * f32(1.5) + f32(127.5)
             out[place] = floor_level(lerp(max(red, glare), red, image_share))
             out[place + 1] = floor_level(lerp(max(green, glare), green, image_share))
@@ -75,7 +77,8 @@ def add_snow(out: Bytes, image: Bytes, height: int, width: int, image_share: flo
             for channel in range(3):
                 place = 3 * (y * width + x) + channel
                 bits = random_bits(key, place)
-                first, second = high_half(bits) >> (16 - _QUANTILE_BITS), low_half(bits) >> (16 - _QUANTILE_BITS)
+                first = high_half(bits) >> (16 - _QUANTILE_BITS)
+                second = low_half(bits) >> (16 - _QUANTILE_BITS)
                 out[place] = u8(min(i32(out[place]) + i32(upright[first]) + i32(turned[second]), 255))
 
 

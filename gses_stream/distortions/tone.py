@@ -15,8 +15,11 @@ def lift_value(out: Bytes, image: Bytes, height: int, width: int, lift: float) -
     """Raising HSV's value at fixed hue and saturation scales each channel's distance from the largest."""
     for y in rows(height):
         for x in lanes(width):
-            source, target = at(image, 3 * (y * width + x)), at(out, 3 * (y * width + x))
-            red, green, blue = f32(source[0]), f32(source[1]), f32(source[2])
+            source = at(image, 3 * (y * width + x))
+            target = at(out, 3 * (y * width + x))
+            red = f32(source[0])
+            green = f32(source[1])
+            blue = f32(source[2])
             value = max(red, green, blue)
             lifted = min(value + lift, f32(255))
             gain = lifted / max(value, f32(1))
@@ -35,10 +38,13 @@ def brightness(device: Device, image: Array, severity: int, key: int) -> Array:
 @Kernel
 def pull_to_mean(out: Bytes, image: Bytes, height: int, width: int, sums: Floats, kept: float) -> None:
     pixels = f32(height * width)
-    red, green, blue = sums[0] / pixels, sums[1] / pixels, sums[2] / pixels
+    red = sums[0] / pixels
+    green = sums[1] / pixels
+    blue = sums[2] / pixels
     for y in rows(height):
         for x in lanes(width):
-            source, target = at(image, 3 * (y * width + x)), at(out, 3 * (y * width + x))
+            source = at(image, 3 * (y * width + x))
+            target = at(out, 3 * (y * width + x))
             target[0] = floor_level(lerp(red, f32(source[0]), kept))
             target[1] = floor_level(lerp(green, f32(source[1]), kept))
             target[2] = floor_level(lerp(blue, f32(source[2]), kept))

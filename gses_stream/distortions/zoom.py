@@ -54,7 +54,10 @@ def average_zooms(
             layer = at(layers, 6 * index)
             if y >= i32(layer[4]):
                 continue
-            top, left, down, across = layer[0], layer[1], layer[2], layer[3]
+            top = layer[0]
+            left = layer[1]
+            down = layer[2]
+            across = layer[3]
             read_between_rows(row, image, height, width, top + f32(y) * down)
             for x in lanes(i32(layer[5])):
                 column = left + f32(x) * across

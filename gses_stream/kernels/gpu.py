@@ -74,7 +74,8 @@ def build(kernel: Kernel[...]) -> Any:
         warnings.filterwarnings("ignore", "cupyx.jit.rawkernel is experimental|Decorator (Kernel|helper) may not")
         function = language.rebind(kernel.function, _primitives(), _compile_helper)
         source = _compile.transpile(function, ['extern "C"', "__global__"], "cuda", signature, _cuda_types.void)
-    return core.compile_with_cache(source.code, source.options).get_function(source.func_name)
+    # cupyx.jit's own options add C++ tuples, whose header takes a second a kernel. So kernels use no tuples.
+    return core.compile_with_cache(source.code).get_function(source.func_name)
 
 
 class Gpu(Device):

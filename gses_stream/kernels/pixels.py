@@ -34,7 +34,10 @@ def clear(total: Floats, count: int) -> None:
 
 @helper
 def add_four(total: Floats, count: int, weights: Floats, a: Array, b: Array, c: Array, d: Array) -> None:
-    weight_a, weight_b, weight_c, weight_d = weights[0], weights[1], weights[2], weights[3]
+    weight_a = weights[0]
+    weight_b = weights[1]
+    weight_c = weights[2]
+    weight_d = weights[3]
     for j in lanes(count):
         total[j] = total[j] + weight_a * f32(a[j]) + weight_b * f32(b[j]) + weight_c * f32(c[j]) + weight_d * f32(d[j])
 
