@@ -48,13 +48,15 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def train_epoch(
-    model: torch.nn.Module, loader: gs.DetectionLoader, schedule: torch.optim.lr_scheduler.LRScheduler
+    model: torch.nn.Module,
+    loader: gs.DetectionLoader,
+    schedule: torch.optim.lr_scheduler.LRScheduler,
+    needs_two_images: bool,
 ) -> float:
     model.train()
     total = torch.zeros((), device=loader.device)
     for images, targets in loader:
-        # In training, SSD's batch norm needs two images, and an epoch's last batch may have one.
-        if len(images) == 1 and loader.batch_size > 1:
+        if len(images) == 1 and needs_two_images:
             images, targets = images * 2, targets * 2
         loss = torch.stack(list(model(images, targets).values())).sum()
         schedule.optimizer.zero_grad()
@@ -97,6 +99,7 @@ def read_ground_truth(path: Path) -> COCO:
     # pycocotools takes annotation 0 for "no match", and needs fields that some exports leave out.
     for number, annotation in enumerate(truth.dataset["annotations"], start=1):
         annotation["id"] = number
+        annotation["bbox"] = [float(value) for value in annotation["bbox"]]
         annotation.setdefault("iscrowd", 0)
         annotation.setdefault("area", annotation["bbox"][2] * annotation["bbox"][3])
     with contextlib.redirect_stdout(io.StringIO()):
@@ -124,6 +127,9 @@ def main(arguments: argparse.Namespace) -> None:
         sys.exit(f"{arguments.train} and {arguments.val} have different categories")
     if (arguments.out / "scores.jsonl").exists():
         sys.exit(f"{arguments.out} already holds a run; name another folder with --out")
+    if not all(target["image_id"] in truth.imgs for _, targets in val for target in targets):
+        sys.exit(f"{arguments.val} holds images that {arguments.annotations} does not list")
+    arguments.out.mkdir(parents=True, exist_ok=True)
     on_gpu = train.device.type == "cuda"
     if on_gpu:
         torch.cuda.set_device(train.device)
@@ -147,15 +153,15 @@ def main(arguments: argparse.Namespace) -> None:
 
     for epoch in range(1, arguments.epochs + 1):
         start = time.perf_counter()
-        loss = train_epoch(model, train, schedule)
+        # SSDLite's batch norm needs two images, and an epoch's last batch may have one.
+        loss = train_epoch(model, train, schedule, needs_two_images=arguments.model.startswith("ssdlite"))
         seconds = round(time.perf_counter() - start, 1)
         results = detect(detector, val)
         if train.rank == 0:
-            line = json.dumps({"epoch": epoch, "loss": round(loss, 4), "seconds": seconds} | score(truth, results))
-            print(line, flush=True)
-            arguments.out.mkdir(parents=True, exist_ok=True)
             torch.save(detector.state_dict(), arguments.out / "model.partial")
             (arguments.out / "model.partial").replace(arguments.out / "model.pt")
+            line = json.dumps({"epoch": epoch, "loss": round(loss, 4), "seconds": seconds} | score(truth, results))
+            print(line, flush=True)
             with (arguments.out / "scores.jsonl").open("a") as file:
                 print(line, file=file)
     if dist.is_initialized():

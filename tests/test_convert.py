@@ -1,4 +1,5 @@
 import hashlib
+import io
 import json
 import os
 import resource
@@ -142,13 +143,13 @@ def test_a_file_as_other_tools_save_it(tmp_path, encoding):
     scenes = Scenes(tmp_path).add("photos/é.png", NOISE)
     scenes.coco = {
         "images": [{"id": "7", "file_name": "photos\\é.png", "width": "32", "height": 24.0}],
-        "categories": [{"id": 10, "name": "b"}, {"id": 2, "name": "a"}],
+        "categories": [{"id": 10, "name": "b"}, {"id": 2, "name": "a"}, {"id": -1, "name": "z"}],
         "annotations": [{"image_id": 7, "category_id": 10.0, "bbox": ["2", 3, 10, 5], "iscrowd": False, "area": None}],
     }
     scenes.annotations.write_text(json.dumps(scenes.coco, indent="\t", ensure_ascii=False), encoding, newline="\r\n")
     assert scenes.run() == 0
     target = only_target(scenes)
-    assert (target["image_id"], target["labels"].tolist(), target["area"].tolist()) == ("7", [2], [50])
+    assert (target["image_id"], target["labels"].tolist(), target["area"].tolist()) == ("7", [3], [50])
     assert target["boxes"].tolist() == [[2, 3, 12, 8]]
 
 
@@ -169,6 +170,18 @@ def test_images_are_found_in_the_usual_layouts(tmp_path, annotations, images):
     scenes.annotations.parent.mkdir(exist_ok=True)
     dataset = Dataset(scenes.convert().shards)
     assert dataset.read_images(dataset.samples)[0].tobytes() == (tmp_path / images / "a.png").read_bytes()
+
+
+def test_absolute_file_names_need_no_folder(tmp_path):
+    scenes = Scenes(tmp_path).add("elsewhere/a.png", NOISE, [BOX], {"file_name": str(tmp_path / "elsewhere/a.png")})
+    assert len(only_target(scenes.convert())["boxes"]) == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*EXIF")
+@pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.webp"])
+@pytest.mark.parametrize("exif", [b"Exif\0\0II*\0", b"Exif\0\0nonsense"])
+def test_damaged_exif_counts_as_none(tmp_path, name, exif):
+    assert len(only_target(Scenes(tmp_path).add(name, NOISE, [BOX], exif=exif, dpi=(72, 72)).convert())["boxes"]) == 1
 
 
 def test_two_folders_with_the_images_need_a_choice(tmp_path, capsys):
@@ -208,6 +221,14 @@ def rewrite(name, change):
     return lambda scenes: (scenes.folder / name).write_bytes(change((scenes.folder / name).read_bytes()))
 
 
+def png_with_a_bad_checksum():
+    file = io.BytesIO()
+    Image.fromarray(NOISE).save(file, "PNG")
+    content = bytearray(file.getvalue())
+    content[-13] ^= 1
+    return content
+
+
 BAD_INPUT = {
     "No such file": lambda scenes: scenes.annotations.unlink(),
     "not valid JSON": rewrite("annotations.json", lambda text: text[:-9]),
@@ -225,6 +246,10 @@ BAD_INPUT = {
     "1 of 2 images are missing": lambda scenes: (scenes.folder / "b.jpg").unlink(),
     "b.jpg is not an image": rewrite("b.jpg", lambda _: b"<html>"),
     "b.jpg: image file is truncated": rewrite("b.jpg", lambda content: content[:-200]),
+    "stray bytes": rewrite("b.jpg", lambda content: content[:20] + b"abc" + content[20:]),
+    "bad header checksum": lambda scenes: (scenes.folder / "b.jpg").write_bytes(png_with_a_bad_checksum()),
+    "TIFF with mode LA": lambda scenes: Image.new("LA", (32, 24)).save(scenes.folder / "b.jpg", "TIFF"),
+    "on line 2, near '{\"info\":\\n NaN}'": rewrite("annotations.json", lambda _: b'{"info":\n NaN}'),
     "does not read GIF": lambda scenes: Image.fromarray(NOISE).save(scenes.folder / "b.jpg", "GIF"),
     "the limit is 32,768": lambda scenes: Image.new("L", (40_000, 1)).save(scenes.folder / "b.jpg", "PNG"),
 }
@@ -272,6 +297,10 @@ main({command(tiny.save())[3:]})
     assert subprocess.run([sys.executable, "-c", program]).returncode == -signal.SIGKILL
     with pytest.raises(gs.DataError, match="has not finished"):
         Dataset(tiny.shards)
+    mine = tiny.shards / "shard-2019-backup.tar"
+    mine.touch()
+    assert tiny.run() == 1
+    mine.unlink()
     assert tiny.run() == 0
     assert {path.name for path in tiny.shards.iterdir()} == {*layout.INDEX_FILES, layout.MANIFEST, layout.shard_name(0)}
 

@@ -56,6 +56,16 @@ def test_draws_follow_the_seed(device):
     np.testing.assert_array_equal(run(device, seed=1, pipeline_seed=4), run(device, seed=1, pipeline_seed=5))
 
 
+@pytest.mark.parametrize("image", [STORED[..., 0].copy(), STORED.transpose(2, 0, 1).copy(), STORED.astype(np.float32)])
+def test_other_layouts_and_types_are_refused_even_if_not_chosen(image):
+    @pipeline_def(batch_size=1, num_threads=1, device_id=None)
+    def define():
+        return gs.dali.gses(fn.external_source(lambda: [image]), p=0)
+
+    with pytest.raises(RuntimeError, match="OptionError"):
+        define().run()
+
+
 def test_mistakes_are_refused_when_the_pipeline_is_defined():
     with pytest.raises(gs.OptionError, match="tau"):
         run("cpu", tau=2)

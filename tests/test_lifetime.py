@@ -6,7 +6,7 @@ import sys
 import pytest
 
 PRELUDE = """
-import gc, os, signal, sys, threading, time
+import gc, os, signal, sys, threading, time, weakref
 import gses_stream as gs
 
 def started():
@@ -35,16 +35,41 @@ started()
 wait_for_no_threads()
 """,
     "collected on DALI's thread": """
-from gses_stream.dali.workers import Workers
+from gses_stream.loaders import memory
 gc.disable()
-spread = Workers.map
-Workers.map = lambda *args: (gc.collect(), spread(*args))[1]
+allocate = memory.allocate
+memory.allocate = lambda *args: (gc.collect(), allocate(*args))[1]
 for _ in range(5):
     loader = started()
     loader.cycle = loader
 del loader
 started()
 wait_for_no_threads()
+""",
+    "a user's pipeline collected on DALI's thread": """
+import numpy as np
+from nvidia.dali import Pipeline, fn
+from gses_stream.dali import nodes
+gc.disable()
+dropped = threading.Semaphore(1)
+spread = nodes.for_each
+nodes.for_each = lambda *args: (dropped.acquire(timeout=20), gc.collect(), spread(*args))
+pipeline = Pipeline(2, 2, None)
+with pipeline:
+    pipeline.set_outputs(gs.dali.gses(fn.external_source(lambda: [np.zeros((4, 4, 3), np.uint8)] * 2), p=1))
+pipeline.run()
+pipeline.cycle, alive = pipeline, weakref.ref(pipeline)
+del pipeline
+dropped.release(9)
+while alive():
+    time.sleep(0.01)
+""",
+    "a thread that outlives the main one": """
+def train():
+    threading.main_thread().join()
+    assert len(list(loader)) == len(loader) - 1
+loader = started()
+threading.Thread(target=train).start()
 """,
     "fork": """
 loader = started()

@@ -118,7 +118,7 @@ def test_options_may_be_single_values_sets_or_numpy_numbers():
     ("image", "message"),
     [
         (np.zeros((4, 4, 3), np.float32), "uint8, not float32"),
-        (torch.zeros((4, 4, 3), requires_grad=True), "uint8, not float32"),
+        (torch.zeros((4, 4, 3), requires_grad=True), "uint8, not torch.float32"),
         (np.zeros((3, 8, 8), np.uint8), "1 or 3 channels"),
         (np.zeros((0, 8, 3), np.uint8), "shape"),
         (np.zeros((2, 8, 8, 3), np.uint8), "shape"),

@@ -96,15 +96,16 @@ def gpu_operator(photos: list[Photo]) -> None:
     import cupy
 
     cells = operators(cupy.asarray(photos[0]))
-    work = list(zip([*cells.values()] * 10, map(cupy.asarray, of_new_sizes(photos)), strict=False))
+    unseen = map(cupy.asarray, of_new_sizes(photos))
+    warm_up, timed = (list(zip([*cells.values()] * 10, unseen, strict=False)) for _ in range(2))
 
-    def mutate_all() -> None:
+    def mutate_all(work: list[tuple[gs.GSES, Any]]) -> None:
         for seed, (operator, photo) in enumerate(work):
             operator(photo, seed=seed)
         cupy.cuda.Device().synchronize()
 
-    cupy.cuda.Device().synchronize()
-    each = 1e3 * seconds(mutate_all) / len(work)
+    mutate_all(warm_up)  # fills CuPy's memory pool
+    each = 1e3 * seconds(mutate_all, timed) / len(timed)
     verdict("GSES on the GPU, launches included", f"{each:.3f} ms a photo", "0.1 ms", each < 0.1)
 
 

@@ -1,5 +1,6 @@
 """Brings a user's NumPy, CuPy or torch image to the kernels, and back as the same kind."""
 
+import functools
 import sys
 from collections.abc import Callable
 from types import SimpleNamespace
@@ -16,11 +17,21 @@ from gses_stream.kernels.language import Array
 RgbStep = Callable[[Device, Array], Array]
 
 
-def gpu_device(index: int) -> Device:
+def require_cupy() -> None:
     require("cupy", "Pixels on a GPU are processed with CuPy")
-    from gses_stream.kernels.gpu import gpu
 
-    return gpu(index)
+
+@functools.cache
+def gpu_device(index: int) -> Device:
+    """The kernels and tables of one GPU. Use it while that GPU is CuPy's current device."""
+    require_cupy()
+    from gses_stream.kernels.gpu import Gpu
+
+    return Gpu()
+
+
+def device_of(image: Array) -> Device:
+    return CPU if isinstance(image, np.ndarray) else gpu_device(image.device.id)
 
 
 def _is_a(image: Any, module: str, name: str) -> bool:
@@ -33,7 +44,7 @@ def apply_to_array(step: RgbStep, image: Any) -> Any:
         return apply_on(CPU, step, image)
     if _is_a(image, "cupy", "ndarray"):
         with image.device:
-            return apply_on(gpu_device(image.device.id), step, image)
+            return apply_on(device_of(image), step, image)
     if _is_a(image, "torch", "Tensor"):
         return _apply_to_tensor(step, image)
     raise OptionError(f"the image must be a NumPy, CuPy or torch array, not {type(image).__name__}")
@@ -43,7 +54,7 @@ def _apply_to_tensor(step: RgbStep, image: Any) -> Any:
     import torch
     from torch.utils.dlpack import from_dlpack
 
-    _check(str(image.dtype).removeprefix("torch."), tuple(image.shape))
+    check_image(np.uint8 if image.dtype == torch.uint8 else image.dtype, tuple(image.shape))
     if not image.is_cuda:
         return torch.from_numpy(apply_on(CPU, step, image.numpy()))
     device = gpu_device(image.device.index)
@@ -52,11 +63,12 @@ def _apply_to_tensor(step: RgbStep, image: Any) -> Any:
     handle = torch.cuda.current_stream(image.device).cuda_stream
     stream = SimpleNamespace(__cuda_stream__=lambda: (0, handle))
     with cupy.cuda.Device(image.device.index), cupy.cuda.Stream.from_external(stream):
-        return from_dlpack(apply_on(device, step, cupy.from_dlpack(image)))
+        # The copy is torch's own memory, which the caller's `record_stream` can protect.
+        return from_dlpack(apply_on(device, step, cupy.from_dlpack(image))).clone()
 
 
-def _check(dtype: str, shape: tuple[int, ...]) -> None:
-    if dtype != "uint8":
+def check_image(dtype: Any, shape: tuple[int, ...]) -> None:
+    if dtype != np.uint8:
         raise OptionError(f"the image must be uint8, not {dtype}")
     if len(shape) < 2 or shape[2:] not in ((), (1,), (3,)) or 0 in shape:
         raise OptionError(f"the image must have the shape (height, width), or that with 1 or 3 channels, not {shape}")
@@ -66,7 +78,7 @@ def _check(dtype: str, shape: tuple[int, ...]) -> None:
 
 def apply_on(device: Device, step: RgbStep, image: Array) -> Array:
     """Run `step` on an RGB or grey image. A grey one goes through as RGB, and its green channel comes back."""
-    _check(image.dtype.name, image.shape)
+    check_image(image.dtype, image.shape)
     xp = device.xp
     if image.shape[2:] == (3,):
         return step(device, xp.ascontiguousarray(image))

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from nvidia.dali import Pipeline, fn, types
 
-from gses_stream.dali.workers import Workers
+from gses_stream.augment.arrays import gpu_device
 from gses_stream.errors import DataError, GsesError
 from gses_stream.kernels.language import Array
 
@@ -26,7 +26,7 @@ class Job(Protocol):
 
     encoded: list[NDArray[np.uint8]]
 
-    def render(self, workers: Workers, images: list[Array]) -> None:
+    def render(self, images: list[Array], threads: int) -> None:
         """Make the batch's pixels from the decoded images, which last only for the call."""
 
     def describe(self) -> str: ...
@@ -38,8 +38,8 @@ _Job = TypeVar("_Job", bound=Job)
 class _Conveyor(Generic[_Job]):
     """What DALI's callbacks share. It must not refer to the pipeline, or neither would ever be freed."""
 
-    def __init__(self, workers: Workers) -> None:
-        self.workers = workers
+    def __init__(self, threads: int) -> None:
+        self.threads = threads
         self.requests: SimpleQueue[bool] = SimpleQueue()  # True to read one more job, False to stop
         self.read: SimpleQueue[_Job | Exception] = SimpleQueue()
         self.to_render: deque[_Job] = deque()
@@ -60,12 +60,12 @@ class _Conveyor(Generic[_Job]):
     def render(self, images: list[Array]) -> list[Array]:
         job = self.to_render.popleft()
         try:
-            job.render(self.workers, images)
+            job.render(images, self.threads)
         except Exception as error:  # DALI would keep only its text
             self.render_errors[id(job)] = error
         # The pixels are already in the batch's own memory, which saves DALI's copy of them. DALI gets a token
         # for each sample. It is queued after the kernels, so its arrival shows that they have finished.
-        return [image[0, 0] for image in images]
+        return [images[0][0, 0]] * len(images)
 
 
 # A pipeline that the garbage collector frees on DALI's own thread aborts the process. So each is held here
@@ -78,7 +78,7 @@ class Stream(Generic[_Job]):
     def __init__(self, jobs: Iterator[_Job], batch_size: int, gpu_index: int | None, threads: int) -> None:
         if _inherited:  # the fork may have copied DALI's lock on Python operators while it was held
             raise GsesError('this process was forked while a loader ran, so DALI would hang; start it with "spawn"')
-        conveyor: _Conveyor[_Job] = _Conveyor(Workers(gpu_index, threads))
+        conveyor: _Conveyor[_Job] = _Conveyor(threads)
         pipeline = Pipeline(batch_size, threads, gpu_index, prefetch_queue_depth=_DECODE_AHEAD)
         with pipeline:
             encoded = fn.external_source(conveyor.feed, dtype=types.UINT8, ndim=1, no_copy=True)
@@ -87,10 +87,13 @@ class Stream(Generic[_Job]):
             images = fn.decoders.image(encoded, device=decoder, adjust_orientation=False, jpeg_fancy_upsampling=True)
             pipeline.set_outputs(fn.python_function(images, function=conveyor.render, batch_processing=True))
         pipeline.build()
-        self._conveyor, self._pipeline = conveyor, pipeline
+        self._conveyor, self._pipeline, self._gpu_index = conveyor, pipeline, gpu_index
         for _ in range(_READ_AHEAD):
             conveyor.requests.put(True)
         self._reader = threading.Thread(target=self._read, args=(jobs,), name="gses-stream-reader", daemon=True)
+
+    def start(self) -> None:
+        """Apart from construction, so that the owner holds the stream before it has a thread to leak."""
         _running.add(self)
         self._reader.start()
 
@@ -108,7 +111,9 @@ class Stream(Generic[_Job]):
         except RuntimeError as error:
             if "decoders.image" not in str(error):
                 raise
-            raise DataError(f"DALI could not decode one of {conveyor.to_deliver[0].describe()}") from error
+            raise DataError(
+                f"DALI could not decode one of {conveyor.to_deliver[0].describe()}. It says: {error}"
+            ) from error
         job = conveyor.to_deliver.popleft()
         if id(job) in conveyor.render_errors:
             raise conveyor.render_errors.pop(id(job))
@@ -120,7 +125,8 @@ class Stream(Generic[_Job]):
 
     def close(self) -> None:
         self.stop()
-        self._reader.join()
+        if self._reader.is_alive():
+            self._reader.join()
 
     def _read(self, jobs: Iterator[_Job]) -> None:
         conveyor = self._conveyor
@@ -130,7 +136,8 @@ class Stream(Generic[_Job]):
             except Exception as error:
                 conveyor.read.put(error)
         self._pipeline._shutdown()
-        conveyor.workers.close()
+        if self._gpu_index is not None:  # kernels may still be writing batches that will never be delivered
+            gpu_device(self._gpu_index).xp.cuda.Device(self._gpu_index).synchronize()
         _running.discard(self)
 
     def _abandon(self) -> None:

@@ -1,29 +1,32 @@
 """Spreads a batch's samples over the device that a Python operator runs on."""
 
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+import threading
+from collections.abc import Callable, Sequence
 
-from gses_stream.augment.arrays import gpu_device
-from gses_stream.kernels.cpu import CPU
-
-_Result = TypeVar("_Result")
+from gses_stream.kernels.device import Device
 
 
-class Workers:
-    """DALI calls a Python operator serially. So the CPU needs threads of ours, while a GPU only queues launches."""
+def for_each(device: Device, threads: int, work: Callable[[int], None], places: Sequence[int]) -> None:
+    """DALI calls a Python operator serially. So the CPU needs threads of ours, while a GPU only queues launches.
 
-    def __init__(self, gpu_index: int | None, threads: int) -> None:
-        self.device = CPU if gpu_index is None else gpu_device(gpu_index)
-        self._pool = ThreadPoolExecutor(threads, "gses-stream-pixels")
+    The threads last for one batch. That costs less than a pool's futures, and leaves nothing to shut down.
+    """
+    waiting = iter(places)
+    errors: list[Exception] = []
 
-    def map(self, work: Callable[[int], _Result], places: Iterable[int]) -> list[_Result]:
-        if self.device.is_gpu:
-            return [work(place) for place in places]
-        futures = [self._pool.submit(work, place) for place in places]
-        for future in futures:
-            future.exception()  # DALI frees the inputs on return, so even a failure waits for the others
-        return [future.result() for future in futures]
+    def take_turns() -> None:
+        try:
+            for place in waiting:
+                work(place)
+        except Exception as error:
+            errors.append(error)
 
-    def close(self) -> None:
-        self._pool.shutdown()
+    extra = 0 if device.is_gpu else min(threads, len(places)) - 1
+    others = [threading.Thread(target=take_turns, name="gses-stream-pixels") for _ in range(extra)]
+    for thread in others:
+        thread.start()
+    take_turns()
+    for thread in others:  # DALI frees the inputs on return, so even a failure waits for the others
+        thread.join()
+    if errors:
+        raise errors[0]

@@ -1,11 +1,9 @@
 """Elastic transform: the shift at a position is smoothed noise, so each value draws a Gaussian one."""
 
-import functools
-
 import numpy as np
 from numpy.typing import NDArray
 
-from gses_stream.distortions.tables import centred_bell
+from gses_stream.distortions.tables import cached_for_short_sides, centred_bell
 from gses_stream.kernels.device import Device
 from gses_stream.kernels.draws import high_half, low_half, normal, random_bits
 from gses_stream.kernels.language import (
@@ -32,13 +30,14 @@ _FRACTION_BITS = 11
 _ONE = 1 << _FRACTION_BITS
 
 
-@functools.lru_cache(maxsize=256)
+@cached_for_short_sides
 def _smoothed_spread(length: int) -> NDArray[np.float32]:
     """The standard deviation of smoothed unit noise along one axis. Reflection raises it near the ends."""
     sigma = _SMOOTHING * length
     weights = centred_bell(sigma, int(3 * sigma + 0.5))
     overlap = np.correlate(weights, weights, "full")[len(weights) - 1 :]
-    with_reflection = np.pad(overlap[1::2], (0, length - len(overlap) // 2))
+    with_reflection = np.zeros(length)
+    with_reflection[: len(overlap) // 2] = overlap[1::2]
     return np.asarray(np.sqrt(overlap[0] + with_reflection + with_reflection[::-1]), np.float32)
 
 

@@ -1,10 +1,9 @@
 """Pixelate: shrink with a box filter, then enlarge by repeating pixels, on Pillow's grid."""
 
-import functools
-
 import numpy as np
 from numpy.typing import NDArray
 
+from gses_stream.distortions.tables import cached_for_short_sides
 from gses_stream.kernels.device import Device
 from gses_stream.kernels.language import Array, Bytes, Floats, Ints, Kernel, at, barrier, f32, lanes, rows, worker
 from gses_stream.kernels.pixels import clear, nearest_level
@@ -12,7 +11,7 @@ from gses_stream.kernels.pixels import clear, nearest_level
 _SHRINK = (0.6, 0.5, 0.4, 0.3, 0.25)
 
 
-@functools.lru_cache(maxsize=1024)
+@cached_for_short_sides
 def _grid(length: int, severity: int) -> NDArray[np.int32]:
     """For each box along one axis: the start and end of the pixels that it averages, and of those that it fills.
 

@@ -1,6 +1,9 @@
 """NumPy pieces that several distortions build their tables from."""
 
+import functools
 import math
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -8,6 +11,14 @@ from numpy.typing import ArrayLike, NDArray
 from gses_stream import keys
 
 Doubles = NDArray[np.float64]
+_Build = TypeVar("_Build", bound=Callable[..., Any])
+_LONGEST_CACHED_SIDE = 1024
+
+
+def cached_for_short_sides(build: _Build) -> _Build:
+    """Cache a function of a side's length. Leaving out long sides, whose pixels cost far more, bounds the memory."""
+    cached = functools.cache(build)
+    return cast(_Build, lambda length, *args: (cached if length <= _LONGEST_CACHED_SIDE else build)(length, *args))
 
 
 def midpoints(count: int) -> Doubles:

@@ -1,6 +1,7 @@
 """Reads a COCO instances or keypoints file."""
 
 import json
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -41,7 +42,7 @@ class _Annotation(msgspec.Struct, gc=False):
     category_id: Id
     bbox: tuple[_Finite, _Finite, _Finite, _Finite]
     area: _Finite | None = None
-    iscrowd: bool | None = None
+    iscrowd: bool | float | None = None
 
 
 def _load(path: Path) -> _File:
@@ -51,11 +52,20 @@ def _load(path: Path) -> _File:
         raise DataError(f"{path} is larger than the limit of {limits.MAX_ANNOTATION_BYTES >> 30} GiB")
     content = path.read_bytes()
     try:
-        return msgspec.json.decode(content.decode(json.detect_encoding(content)), type=_File)
+        content = content.decode(json.detect_encoding(content)).encode()
+        return msgspec.json.decode(content, type=_File)
     except msgspec.ValidationError as error:
         raise DataError(f"{path} does not fit COCO's detection format: {error}") from error
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise DataError(f"{path} is not valid JSON: {error}") from error
+        raise DataError(f"{path} is not valid JSON: {error}{_excerpt(content, error)}") from error
+
+
+def _excerpt(content: bytes, error: Exception) -> str:
+    if not (found := re.search(r"\(byte (\d+)\)", str(error))):
+        return ""
+    place = int(found[1])
+    line = content.count(b"\n", 0, place) + 1
+    return f", on line {line}, near {content[max(place - 24, 0) : place + 12].decode(errors='replace')!r}"
 
 
 def _parse(path: Path, section: str, entries: list[msgspec.Raw], kind: type[_Entry]) -> Iterable[_Entry]:
@@ -76,13 +86,17 @@ def _positions_by_id(path: Path, section: str, ids: Iterable[Id]) -> dict[str, i
     return positions
 
 
+def _id_order(text: str) -> tuple[int, Id]:
+    return (0, int(text)) if re.fullmatch(r"-?[0-9]{1,20}", text) else (1, text)
+
+
 def _classes(path: Path, entries: list[msgspec.Raw]) -> list[dict[str, Any]]:
     """In the order of their ids, so that files which list the same categories agree on the labels."""
     classes = [
         msgspec.json.decode(entry) | {"id": category.id, "name": str(category.name)}
         for entry, category in zip(entries, _parse(path, "categories", entries, _Category), strict=True)
     ]
-    return sorted(classes, key=lambda entry: (0, int(text)) if (text := str(entry["id"])).isdecimal() else (1, text))
+    return sorted(classes, key=lambda entry: _id_order(str(entry["id"])))
 
 
 def _objects_by_image(

@@ -101,9 +101,3 @@ class Gpu(Device):
 
 def _address(array: Array) -> np.uint64:
     return np.uint64(array.data.ptr)
-
-
-@functools.cache
-def gpu(index: int) -> Gpu:
-    """The kernels and tables of one GPU. Use it while that GPU is CuPy's current device."""
-    return Gpu()

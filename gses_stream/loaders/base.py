@@ -56,7 +56,7 @@ class _State(msgspec.Struct):
 
 
 def _checked_operators(augment: Any) -> tuple[GSES | Flip, ...]:
-    operators = tuple(augment) if isinstance(augment, Iterable) else (augment,)
+    operators = tuple(augment) if isinstance(augment, Iterable) else () if augment is None else (augment,)
     if not all(isinstance(operator, GSES | Flip) for operator in operators):
         raise OptionError(f"augment must list operators, as in [gs.GSES(), gs.Flip()], not {augment!r}")
     if len({type(operator) for operator in operators}) < len(operators):
@@ -138,12 +138,13 @@ class Loader(ABC):
                 return
 
     def _next_batch(self) -> Any:
-        if self._stream is None or not self._stream.running:
-            jobs = map(self._job_maker(), self._share.steps(self._position))
-            largest_batch = min(self.batch_size, len(self._share.plan))
-            self._stream = Stream(jobs, largest_batch, self.device.index, self.num_threads)
-            self._stop_when_dropped = weakref.finalize(self, self._stream.stop)
         try:
+            if self._stream is None or not self._stream.running:
+                jobs = map(self._job_maker(), self._share.steps(self._position))
+                largest_batch = min(self.batch_size, len(self._share.plan))
+                self._stream = Stream(jobs, largest_batch, self.device.index, self.num_threads)
+                self._stop_when_dropped = weakref.finalize(self, self._stream.stop)
+                self._stream.start()
             job = self._stream.next()
             batch = job.collate()
             self._position, self.last_samples = job.following, job.samples
@@ -204,9 +205,10 @@ class Loader(ABC):
 
     def close(self) -> None:
         """Release the pipeline and its threads. Iterating again starts a new one at the same position."""
-        if self._stream and self._stop_when_dropped:
-            stream, self._stream = self._stream, None
-            self._stop_when_dropped.detach()
+        stream, self._stream = self._stream, None
+        if self._stop_when_dropped:
+            self._stop_when_dropped()
+        if stream:
             stream.close()
 
     def __enter__(self) -> Self:

@@ -11,9 +11,10 @@ import torch
 
 from gses_stream import limits, options
 from gses_stream.augment import geometry
+from gses_stream.augment.arrays import device_of
 from gses_stream.augment.flip import Flip
 from gses_stream.augment.gses import GSES
-from gses_stream.dali.workers import Workers
+from gses_stream.dali.workers import for_each
 from gses_stream.errors import DataError
 from gses_stream.kernels.language import Array
 from gses_stream.loaders import memory
@@ -65,8 +66,8 @@ class _DetectionJob:
         areas = (objects["area"] * growth).astype(np.float32)
         self._objects = Objects(boxes[kept], objects["label"][kept].astype(np.int64), areas[kept], owners[kept])
 
-    def render(self, workers: Workers, images: list[Array]) -> None:
-        device = workers.device
+    def render(self, images: list[Array], threads: int) -> None:
+        device = device_of(images[0])
         starts = [0, *itertools.accumulate(3 * each.canvas_height * each.canvas_width for each in self._placements)]
         self._pixels, canvases = memory.allocate(device, self._target, starts[-1], self._form.dtype)
 
@@ -80,7 +81,9 @@ class _DetectionJob:
             geometry.place(device, image, placement, canvases[starts[place] : starts[place + 1]])
 
         # The slow samples go first, so that the threads finish together.
-        workers.map(render_sample, sorted(range(len(images)), key=lambda place: self._mutations[place] is None))
+        for_each(
+            device, threads, render_sample, sorted(range(len(images)), key=lambda place: self._mutations[place] is None)
+        )
 
     def collate(self) -> Any:
         return self._form.collate(memory.hand_over(self._pixels), self._objects, self._placements, self.samples)

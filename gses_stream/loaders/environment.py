@@ -5,7 +5,7 @@ import os
 import torch
 
 from gses_stream import options
-from gses_stream.augment.arrays import gpu_device
+from gses_stream.augment.arrays import require_cupy
 from gses_stream.errors import OptionError
 
 _MOST_DEFAULT_THREADS = 16
@@ -34,11 +34,10 @@ def device(wanted: str | int | torch.device | None) -> torch.device:
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
     if (chosen.index or 0) >= count:
         raise OptionError(f"device is {wanted!r}, but torch sees {count} GPUs")
-    # A GPU that the program has selected wins over torchrun's numbering.
     index = chosen.index
-    if index is None:
+    if index is None:  # GPU 0 is current by default, so only another one shows that the program chose it
         index = torch.cuda.current_device() or int(os.environ.get("LOCAL_RANK", 0)) % count
-    gpu_device(index)  # reports a missing CuPy before the first batch
+    require_cupy()  # reports a missing CuPy before the first batch
     return torch.device("cuda", index)
 
 

@@ -15,7 +15,8 @@ SAMPLES_FILE = "index-samples.npy"
 OBJECTS_FILE = "index-objects.npy"
 NAMES_FILE = "index-names.npy"
 INDEX_FILES = (SAMPLES_FILE, OBJECTS_FILE, NAMES_FILE)
-SHARD_PATTERN = "shard-[0-9]*.tar"
+SHARD_PATTERN = f"shard-{'[0-9]' * 6}.tar"
+MAX_SHARDS = 10**6
 UNFINISHED = ".unfinished"
 
 MEMBER = np.dtype([("offset", "<u8"), ("bytes", "<u4"), ("xxh3", "<u8")])

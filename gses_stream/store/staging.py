@@ -11,8 +11,13 @@ from gses_stream.errors import DataError
 from gses_stream.store import layout
 
 
-def _published_parts(folder: Path) -> list[Path]:
+def _dataset_parts(folder: Path) -> list[Path]:
     return [path for pattern in (layout.SHARD_PATTERN, *layout.INDEX_FILES) for path in folder.glob(pattern)]
+
+
+def _half_published(folder: Path) -> list[Path]:
+    """What a conversion had moved into place when it stopped. It moves nothing before its manifest is staged."""
+    return _dataset_parts(folder) if (folder / layout.UNFINISHED / layout.MANIFEST).exists() else []
 
 
 def check_vacant(folder: Path) -> None:
@@ -23,15 +28,14 @@ def check_vacant(folder: Path) -> None:
         raise DataError(f"{folder} is a file; name a new or empty folder")
     if (folder / layout.MANIFEST).exists():
         raise DataError(f"{folder} already holds a dataset; name a new or empty folder")
-    staging = folder / layout.UNFINISHED
-    leftovers = {staging, *_published_parts(folder)} if staging.is_dir() else set()
+    leftovers = {folder / layout.UNFINISHED, *_half_published(folder)}
     if any(path not in leftovers for path in folder.iterdir() if path.name != "lost+found"):
         raise DataError(f"{folder} is not empty; name a new or empty folder")
 
 
 def _discard(folder: Path) -> None:
     if (folder / layout.UNFINISHED).exists():
-        for path in _published_parts(folder):
+        for path in _half_published(folder):
             path.unlink()
         shutil.rmtree(folder / layout.UNFINISHED)
 
@@ -54,7 +58,7 @@ def _publish(staging: Path, folder: Path) -> None:
     """The manifest moves last, and only once everything else is on disk."""
     for path in list(staging.iterdir()):
         _sync(path)
-    for path in _published_parts(staging):
+    for path in _dataset_parts(staging):
         path.rename(folder / path.name)
     _sync(folder)
     (staging / layout.MANIFEST).rename(folder / layout.MANIFEST)
@@ -79,9 +83,11 @@ def staged(folder: Path) -> Iterator[Path]:
         try:
             yield staging
             _publish(staging, folder)
-        except BaseException:
+        except BaseException as error:
             if not (folder / layout.MANIFEST).exists():
                 _discard(folder)
                 if created:
                     folder.rmdir()
+            if isinstance(error, OSError) and error.filename is None:
+                error.filename = str(folder)  # a failed write names no file
             raise

@@ -13,6 +13,7 @@ import msgspec
 import numpy as np
 
 from gses_stream import keys
+from gses_stream.errors import OptionError
 from gses_stream.records import Record, Source
 from gses_stream.store import layout
 from gses_stream.store.images import CheckedImage, ExifRule, check_image
@@ -108,6 +109,8 @@ def write_dataset(
     checked = _checked_in_order(records, exif, threads or len(os.sched_getaffinity(0)))
     with staged(folder) as staging, closing(checked):
         while (first := index.filled) < len(records):
+            if len(shards) == layout.MAX_SHARDS:
+                raise OptionError(f"the limit is {layout.MAX_SHARDS:,} shards; choose larger ones")
             name = layout.shard_name(len(shards))
             with (staging / name).open("wb") as file:
                 tar = TarWriter(file)
