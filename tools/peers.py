@@ -51,6 +51,7 @@ def webdataset_loader(
     shards: Path, *, batch_size: int, size: int, workers: int, corrupted_share: float
 ) -> Iterable[Any]:
     """An endless stream of letterboxed uint8 batches."""
+    imagecorruptions.corrupt(np.zeros((32, 32, 3), np.uint8), 1, "glass_blur")  # compiled once, not in each worker
     files = [str(path) for path in sorted(shards.glob("*.tar"))]
     dataset = webdataset.WebDataset(files, resampled=True, shardshuffle=False).shuffle(100)
     dataset = dataset.compose(functools.partial(_prepare, size, corrupted_share))
