@@ -76,7 +76,6 @@ class BlockSimulator(Device):
 
     def __init__(self):
         super().__init__()
-        self.launched = set()
         self._blank = {}
         self.xp = SimpleNamespace(**vars(np) | {"empty": self._empty})
         self.xp.empty_like = lambda array: self._empty(array.shape, array.dtype)
@@ -102,7 +101,6 @@ class BlockSimulator(Device):
 
     def _prepare(self, kernel):
         def launch(row_count, args):
-            self.launched.add(kernel)
             arguments = [self._argument(*pair) for pair in zip(kernel.parameters, args, strict=True)]
 
             def run(block, thread, meeting):

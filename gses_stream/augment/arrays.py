@@ -54,7 +54,7 @@ def _apply_to_tensor(step: RgbStep, image: Any) -> Any:
     import torch
     from torch.utils.dlpack import from_dlpack
 
-    check_image(np.uint8 if image.dtype == torch.uint8 else image.dtype, tuple(image.shape))
+    check_array(np.uint8 if image.dtype == torch.uint8 else image.dtype, tuple(image.shape))
     if not image.is_cuda:
         return torch.from_numpy(apply_on(CPU, step, image.numpy()))
     device = gpu_device(image.device.index)
@@ -67,7 +67,7 @@ def _apply_to_tensor(step: RgbStep, image: Any) -> Any:
         return from_dlpack(apply_on(device, step, cupy.from_dlpack(image))).clone()
 
 
-def check_image(dtype: Any, shape: tuple[int, ...]) -> None:
+def check_array(dtype: Any, shape: tuple[int, ...]) -> None:
     if dtype != np.uint8:
         raise OptionError(f"the image must be uint8, not {dtype}")
     if len(shape) < 2 or shape[2:] not in ((), (1,), (3,)) or 0 in shape:
@@ -78,7 +78,7 @@ def check_image(dtype: Any, shape: tuple[int, ...]) -> None:
 
 def apply_on(device: Device, step: RgbStep, image: Array) -> Array:
     """Run `step` on an RGB or grey image. A grey one goes through as RGB, and its green channel comes back."""
-    check_image(image.dtype, image.shape)
+    check_array(image.dtype, image.shape)
     xp = device.xp
     if image.shape[2:] == (3,):
         return step(device, xp.ascontiguousarray(image))

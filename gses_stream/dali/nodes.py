@@ -11,7 +11,7 @@ from nvidia.dali import Pipeline, fn
 from nvidia.dali.data_node import DataNode
 
 from gses_stream import keys, options
-from gses_stream.augment.arrays import apply_on, check_image, device_of, require_cupy
+from gses_stream.augment.arrays import apply_on, check_array, device_of, require_cupy
 from gses_stream.augment.gses import GSES
 from gses_stream.dali.workers import for_each
 from gses_stream.errors import OptionError
@@ -68,7 +68,7 @@ def gses(
 
     def mutate_batch(batch: list[Array]) -> list[Array]:
         for image in batch:
-            check_image(image.dtype, image.shape)
+            check_array(image.dtype, image.shape)
             if image.ndim != 3:
                 raise OptionError(f"gs.dali.gses takes HWC images, not the shape {image.shape}")
         results, sample_keys = list(batch), [keys.derive(node_seed, next(sample_numbers)) for _ in batch]

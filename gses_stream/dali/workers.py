@@ -9,7 +9,7 @@ from gses_stream.kernels.device import Device
 def for_each(device: Device, threads: int, work: Callable[[int], None], places: Sequence[int]) -> None:
     """DALI calls a Python operator serially. So the CPU needs threads of ours, while a GPU only queues launches.
 
-    The threads last for one batch. That costs less than a pool's futures, and leaves nothing to shut down.
+    The threads last for one batch, so there is no pool to shut down, and none that refuses work at exit.
     """
     waiting = iter(places)
     errors: list[Exception] = []

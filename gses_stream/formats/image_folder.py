@@ -26,11 +26,9 @@ def _usual_places(annotations: Path) -> list[list[Path]]:
 
 def find_image_folder(annotations: Path, names: Sequence[str]) -> Path:
     probes = names[:: -(-len(names) // _PROBED_NAMES)]
-    tiers = [
-        {folder.resolve(): sum((folder / name).is_file() for name in probes) for folder in tier if folder.is_dir()}
-        for tier in _usual_places(Path(os.path.abspath(annotations)))  # noqa: PTH100
-    ]
-    for found in tiers:
+    for tier in _usual_places(Path(os.path.abspath(annotations))):  # noqa: PTH100
+        folders = [folder.resolve() for folder in tier if folder.is_dir()]
+        found = {folder: sum((folder / name).is_file() for name in probes) for folder in folders}
         most = max(found.values(), default=0)
         best = [folder for folder, count in found.items() if count == most]
         if most and len(best) > 1 and not Path(probes[0]).is_absolute():
