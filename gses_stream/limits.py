@@ -7,6 +7,7 @@ IMAGE_LIMIT = f"{MAX_SIDE:,} pixels a side and {MAX_PIXELS:,} in all"
 MAX_IMAGE_BYTES = 2**30
 # An annotation file is parsed in memory. COCO's largest is under half a gigabyte.
 MAX_ANNOTATION_BYTES = 16 * 2**30
+MAX_NESTING = 64
 MAX_LETTERBOX = 8192
 
 

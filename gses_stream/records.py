@@ -1,12 +1,14 @@
 """The one form that every source format is read into, and that the shard writer takes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
 Id = int | str
+Task = Literal["detection", "classification", "images", "pairs"]
+ExifRule = Literal["stored", "displayed"]
 
 
 class Object(msgspec.Struct, gc=False):
@@ -21,9 +23,15 @@ class Record(msgspec.Struct, gc=False):
     image_id: Id
     source: str  # the file's name as the annotations give it
     path: Path
-    declared_size: tuple[int, int] | None  # width, height
+    declared_size: tuple[int | None, int | None] | None  # width, height
     image: msgspec.Raw  # all of its fields, as a COCO image entry
     objects: list[Object]
+    label: int | None = None  # the whole image's class, as a position in `Source.classes`
+    clean: "Record | None" = None  # a pair's target; the record itself is the degraded image
+
+    def at_size(self, width: int, height: int) -> "Record":
+        """With its labels in pixels, once the image's size is known. For formats whose labels are fractions."""
+        return self
 
 
 @dataclass(frozen=True)
@@ -32,3 +40,6 @@ class Source:
     classes: list[dict[str, Any]]  # COCO categories
     metadata: dict[str, Any]
     image_folder: Path
+    task: Task = "detection"
+    exif: ExifRule = "stored"  # how the format's main tools show a rotated photo
+    remarks: dict[str, int] = field(default_factory=dict)  # counts for the user, each under what it counts

@@ -8,8 +8,8 @@ from typing import Annotated, Any, TypeVar
 
 import msgspec
 
-from gses_stream import limits
 from gses_stream.errors import DataError
+from gses_stream.formats.files import read_annotations
 from gses_stream.formats.image_folder import check_present, find_image_folder
 from gses_stream.records import Id, Object, Record, Source
 
@@ -48,9 +48,7 @@ class _Annotation(msgspec.Struct, gc=False):
 def _load(path: Path) -> _File:
     if path.is_dir():
         raise DataError(f"{path} is a folder; name the annotation file, such as annotations/instances_train2017.json")
-    if path.stat().st_size > limits.MAX_ANNOTATION_BYTES:
-        raise DataError(f"{path} is larger than the limit of {limits.MAX_ANNOTATION_BYTES >> 30} GiB")
-    content = path.read_bytes()
+    content = read_annotations(path)
     try:
         content = content.decode(json.detect_encoding(content)).encode()
         return msgspec.json.decode(content, type=_File)

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gses_stream.errors import DataError
+from gses_stream.formats.files import some_of
 
 _PROBED_NAMES = 64
-_LISTED_NAMES = 5
 
 
 def _usual_places(annotations: Path) -> list[list[Path]]:
@@ -45,5 +45,4 @@ def check_present(folder: Path, names: Sequence[str]) -> None:
         raise DataError(f"the image folder {folder} does not exist")
     missing = [name for name in names if not (folder / name).is_file()]
     if missing:
-        listed = ", ".join(map(repr, missing[:_LISTED_NAMES])) + (", ..." if len(missing) > _LISTED_NAMES else "")
-        raise DataError(f"{len(missing):,} of {len(names):,} images are missing from {folder}: {listed}")
+        raise DataError(f"{len(missing):,} of {len(names):,} images are missing from {folder}: {some_of(missing)}")

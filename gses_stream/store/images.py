@@ -2,15 +2,14 @@
 
 import io
 import struct
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
 
 from gses_stream import limits
 from gses_stream.errors import DataError
-from gses_stream.records import Record
+from gses_stream.records import ExifRule, Record
 
-ExifRule = Literal["stored", "displayed"]
 UPRIGHT = 1
 _SWAPS_SIDES = (5, 6, 7, 8)
 # What DALI decodes. Pillow calls a JPEG with several frames MPO.

@@ -14,9 +14,9 @@ import numpy as np
 
 from gses_stream import keys
 from gses_stream.errors import OptionError
-from gses_stream.records import Record, Source
+from gses_stream.records import ExifRule, Record, Source
 from gses_stream.store import layout
-from gses_stream.store.images import CheckedImage, ExifRule, check_image
+from gses_stream.store.images import CheckedImage, check_image
 from gses_stream.store.staging import staged
 from gses_stream.store.tar import TarWriter
 
