@@ -1,7 +1,8 @@
 """The 15 common distortions of `imagecorruptions` (Michaelis et al., 2019; Hendrycks and Dietterich, 2019).
 
-Each function returns an image whose every value is drawn, independently, from what that distortion
-would leave at that position. The constants of each severity are those of `imagecorruptions`.
+A function in `VERSIONS` returns one whole distorted version of an image. One in `SAMPLERS` draws every value,
+independently, from what the versions hold at that position. The constants of each severity are those of
+`imagecorruptions`.
 """
 
 from collections.abc import Callable
@@ -32,3 +33,26 @@ SAMPLERS: dict[str, Sampler] = {
 }
 DISTORTIONS = tuple(SAMPLERS)
 SEVERITIES = (1, 2, 3, 4, 5)
+
+# The others are deterministic, or independent from value to value already.
+VERSIONS: dict[str, Sampler] = SAMPLERS | {
+    "glass_blur": glass.version,
+    "motion_blur": motion.version,
+    "snow": snow.version,
+    "frost": frost.version,
+    "fog": fog.version,
+    "elastic_transform": elastic.version,
+}
+
+# A pixel's law depends only on the input within this many rows and columns, so a window with that margin can stand in
+# for the image, if its top left corner is a multiple of 16. The distortions left out need the whole image.
+REACH: dict[str, int] = {
+    "gaussian_noise": 0,
+    "shot_noise": 0,
+    "impulse_noise": 0,
+    "defocus_blur": max(map(defocus.reach, SEVERITIES)),
+    "glass_blur": max(map(glass.reach, SEVERITIES)),
+    "motion_blur": max(map(motion.reach, SEVERITIES)),
+    "brightness": 0,
+    "jpeg_compression": jpeg.REACH,
+}

@@ -41,6 +41,10 @@ def _lower_half_of_disk(severity: int) -> NDArray[np.float32]:
     return np.pad(half, ((0, 0), (0, TAP_GROUP))).astype(np.float32)  # a chord's last group of taps runs over
 
 
+def reach(severity: int) -> int:
+    return len(_lower_half_of_disk(severity)) - 1
+
+
 @helper
 def _mirror(position: int, length: int) -> int:
     """Reflect about the first and last pixel, as often as a small image needs."""

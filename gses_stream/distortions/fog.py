@@ -1,13 +1,31 @@
-"""Fog: each value draws the height of a plasma fractal from that fractal's law near its position."""
+"""Fog: a plasma fractal over the image. A version makes one, and a sample draws from its law near each position."""
+
+import functools
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gses_stream.distortions.tables import as_levels, fixed_uniform, quantiles
+from gses_stream.distortions.tables import Doubles, as_levels, fixed_uniform, quantiles, uniform
 from gses_stream.kernels.device import Device
 from gses_stream.kernels.draws import random_bits
-from gses_stream.kernels.language import Array, Bytes, Kernel, Key, at, barrier, f32, i32, lanes, rows, u32
-from gses_stream.kernels.pixels import floor_level
+from gses_stream.kernels.language import (
+    Array,
+    Bytes,
+    Floats,
+    Kernel,
+    Key,
+    at,
+    barrier,
+    f32,
+    helper,
+    i32,
+    lanes,
+    rows,
+    u32,
+    worker,
+)
+from gses_stream.kernels.pixels import floor_level, lerp
 
 _STRENGTH_AND_DECAY = ((1.5, 2.0), (2.0, 2.0), (2.5, 1.7), (2.5, 1.5), (3.0, 1.4))
 # Each octave is at most about half as strong as the last, so a small fractal has the law of any larger one.
@@ -15,17 +33,21 @@ _SIMULATED_SIDE = 64
 _SIMULATED_FRACTALS = 512
 _CELLS = _SIMULATED_SIDE // 2
 _QUANTILE_BITS = 8
+# Each finer octave would move a pixel by under half a level, so a larger fractal is interpolated from this one.
+_LARGEST_SIDE = 256
 
 
-def _fractals(decay: float) -> NDArray[np.float32]:
+def _fractals(
+    decay: float, final_side: int, count: int, draw: Callable[[tuple[int, ...], int], Doubles]
+) -> NDArray[np.float32]:
     """Diamond-square fractals on a torus, each scaled to [0, 1]. Every round doubles the resolution."""
-    field = np.zeros((1, 1, _SIMULATED_FRACTALS), np.float32)
+    field = np.zeros((1, 1, count), np.float32)
     roughness = 1.0
-    while (side := len(field)) < _SIMULATED_SIDE:
-        jitter = (roughness * (2 * fixed_uniform((3, *field.shape), side) - 1)).astype(np.float32)
+    while (side := len(field)) < final_side:
+        jitter = (roughness * (2 * draw((3, *field.shape), side) - 1)).astype(np.float32)
         along_rows, along_columns = field + np.roll(field, -1, 1), field + np.roll(field, -1, 0)
         centres = (along_rows + np.roll(along_rows, -1, 0)) / 4 + jitter[0]
-        finer = np.empty((2 * side, 2 * side, _SIMULATED_FRACTALS), np.float32)
+        finer = np.empty((2 * side, 2 * side, count), np.float32)
         finer[::2, ::2], finer[1::2, 1::2] = field, centres
         finer[::2, 1::2] = (along_rows + centres + np.roll(centres, 1, 0)) / 4 + jitter[1]
         finer[1::2, ::2] = (along_columns + centres + np.roll(centres, 1, 1)) / 4 + jitter[2]
@@ -38,13 +60,32 @@ def _fractals(decay: float) -> NDArray[np.float32]:
 
 def _heights(decay: float) -> NDArray[np.uint8]:
     """Quantiles of the fractal's height, from 0 to 255, at the centre of each cell of a grid over it."""
-    centres = _fractals(decay)[1::2, 1::2]
+    centres = _fractals(decay, _SIMULATED_SIDE, _SIMULATED_FRACTALS, fixed_uniform)[1::2, 1::2]
     # The law is the same after mirroring, transposing or negating, which multiplies the sample by 16.
     half = _CELLS // 2
     mirrored = np.concatenate([centres[::down, ::across][:half, :half] for down in (1, -1) for across in (1, -1)], 2)
     pooled = np.concatenate([mirrored, mirrored.transpose(1, 0, 2)], axis=2)
     quarter = quantiles(np.concatenate([pooled, 1 - pooled], axis=2), 2**_QUANTILE_BITS)
     return as_levels(255 * np.pad(quarter, ((0, half), (0, half), (0, 0)), "symmetric"))
+
+
+def _octaves(height: int, width: int) -> int:
+    """The fractal's side is the next power of two."""
+    return (max(height, width) - 1).bit_length()
+
+
+def _brightest(image: Array) -> Array:
+    return image.reshape(-1).max(keepdims=True)
+
+
+@helper
+def _gain(brightest: Bytes, strength: float) -> float:
+    return f32(brightest[0]) / (f32(brightest[0]) + f32(255) * strength)
+
+
+@helper
+def _fogged(level: int, fog: float, strength: float, gain: float) -> int:
+    return floor_level((f32(level) + strength * fog) * gain)
 
 
 @Kernel
@@ -59,7 +100,7 @@ def add_fog(
     octaves: int,
     key: Key,
 ) -> None:
-    gain = f32(brightest[0]) / (f32(brightest[0]) + f32(255) * strength)
+    gain = _gain(brightest, strength)
     for y in rows(height):
         cells = at(heights, (_CELLS * ((y * _CELLS) >> octaves)) << _QUANTILE_BITS)
         source = at(image, 3 * width * y)
@@ -71,15 +112,64 @@ def add_fog(
                 target[3 * x + channel] = cell[i32(bits >> u32(_QUANTILE_BITS * channel)) & (2**_QUANTILE_BITS - 1)]
         barrier()
         for j in lanes(3 * width):
-            target[j] = floor_level((f32(source[j]) + strength * f32(target[j])) * gain)
+            target[j] = _fogged(source[j], f32(target[j]), strength, gain)
 
 
 def sample(device: Device, image: Array, severity: int, key: int) -> Array:
     height, width, _ = image.shape
     strength, decay = _STRENGTH_AND_DECAY[severity - 1]
-    octaves = (max(height, width) - 1).bit_length()  # the fractal's side is the next power of two
     out = device.xp.empty_like(image)
-    brightest = image.reshape(-1).max(keepdims=True)
     heights = device.table(_heights, decay)
-    device.run(add_fog, height, out, image, height, width, brightest, strength, heights, octaves, key)
+    device.run(
+        add_fog, height, out, image, height, width, _brightest(image), strength, heights, _octaves(height, width), key
+    )
+    return out
+
+
+@Kernel
+def add_fog_field(
+    out: Bytes,
+    image: Bytes,
+    height: int,
+    width: int,
+    brightest: Bytes,
+    strength: float,
+    field: Floats,
+    side: int,
+    step: float,
+    scratch: Floats,
+) -> None:
+    """`field` is a torus of `side` points each way, `step` of them to a pixel."""
+    gain = _gain(brightest, strength)
+    fog = at(scratch, worker() * (width + side + 1))
+    points = at(fog, width)
+    for y in rows(height):
+        upper = i32(f32(y) * step)
+        above = at(field, side * upper)
+        below = at(field, side * ((upper + 1) & (side - 1)))
+        barrier()
+        for j in lanes(side + 1):
+            points[j] = f32(255) * lerp(above[j & (side - 1)], below[j & (side - 1)], f32(y) * step - f32(upper))
+        barrier()
+        for x in lanes(width):
+            left = i32(f32(x) * step)
+            fog[x] = lerp(points[left], points[left + 1], f32(x) * step - f32(left))
+        for x in lanes(width):
+            place = 3 * (y * width + x)
+            thickness = fog[x]
+            for channel in range(3):
+                out[place + channel] = _fogged(image[place + channel], thickness, strength, gain)
+
+
+def version(device: Device, image: Array, severity: int, key: int) -> Array:
+    height, width, _ = image.shape
+    strength, decay = _STRENGTH_AND_DECAY[severity - 1]
+    covered = 2 ** max(_octaves(height, width), 1)  # a single point would have no range to scale
+    side = min(covered, _LARGEST_SIDE)
+    field = device.xp.asarray(_fractals(decay, side, 1, functools.partial(uniform, key)))
+    out, scratch = device.xp.empty_like(image), device.scratch(height, width + side + 1)
+    brightest = _brightest(image)
+    device.run(
+        add_fog_field, height, out, image, height, width, brightest, strength, field, side, side / covered, scratch
+    )
     return out

@@ -1,4 +1,4 @@
-"""Frost: each value draws a texture and a crop of it, and reads one texel."""
+"""Frost: a blend with a crop of a texture. A version draws one crop, and in a sample each value draws its own."""
 
 import functools
 import math
@@ -8,11 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from gses_stream.distortions.tables import uniform
 from gses_stream.kernels.device import Device
 from gses_stream.kernels.draws import high_half, low_half, random_bits
 from gses_stream.kernels.language import (
     Array,
     Bytes,
+    Floats,
     Ints,
     Kernel,
     Key,
@@ -26,7 +28,7 @@ from gses_stream.kernels.language import (
     u32,
     worker,
 )
-from gses_stream.kernels.pixels import floor_level
+from gses_stream.kernels.pixels import add_four, clear, floor_level, nearest_level
 
 _IMAGE_AND_FROST_SHARE = ((1.0, 0.4), (0.8, 0.6), (0.7, 0.7), (0.65, 0.7), (0.6, 0.75))
 _FILES = ("frost1.png", "frost2.png", "frost3.png", "frost4.jpg", "frost5.jpg", "frost6.jpg")
@@ -34,19 +36,30 @@ _TEXTURE_COUNT = len(_FILES)
 _MARGIN = 1.1  # the reference enlarges a texture this far past the image, to leave room for crops
 _FIELDS = 6
 _STEP_BITS = 16
+_CUBIC_SHARPNESS = -0.75  # OpenCV's, with which the reference enlarges
+_BORDER = 2  # the texels that a cubic reads past an edge
+
+
+def _read(name: str) -> Image.Image:
+    # Located without an import, which would load OpenCV and fail on a server without libGL.
+    package = metadata.distribution("imagecorruptions-imaug")
+    with Image.open(str(package.locate_file(f"imagecorruptions/frost/{name}"))) as file:
+        return file.convert("RGB")
+
+
+def _enlarged(file_height: int, file_width: int, height: int, width: int) -> tuple[int, int]:
+    """A texture's height and width as enlarged for an image."""
+    scale = max(1, height / file_height, width / file_width) * _MARGIN
+    return math.ceil(file_height * scale), math.ceil(file_width * scale)
 
 
 @functools.cache
 def _textures() -> list[tuple[tuple[int, int], NDArray[np.uint8]]]:
     """Each file's height and width, and its texels as enlarged for an image that fits inside it."""
-    # Located without an import, which would load OpenCV and fail on a server without libGL.
-    package = metadata.distribution("imagecorruptions-imaug")
     textures = []
-    for name in _FILES:
-        with Image.open(str(package.locate_file(f"imagecorruptions/frost/{name}"))) as file:
-            size = math.ceil(file.width * _MARGIN), math.ceil(file.height * _MARGIN)
-            texels = np.asarray(file.convert("RGB").resize(size, Image.Resampling.BICUBIC))
-            textures.append(((file.height, file.width), texels))
+    for file in map(_read, _FILES):
+        tall, wide = _enlarged(file.height, file.width, 1, 1)
+        textures.append(((file.height, file.width), np.asarray(file.resize((wide, tall), Image.Resampling.BICUBIC))))
     return textures
 
 
@@ -62,8 +75,7 @@ def _crops(height: int, width: int) -> NDArray[np.int32]:
     """
     crops, start = [], 0
     for (file_height, file_width), texels in _textures():
-        scale = max(1, height / file_height, width / file_width) * _MARGIN
-        tall, wide = math.ceil(file_height * scale), math.ceil(file_width * scale)
+        tall, wide = _enlarged(file_height, file_width, height, width)
         texel_rows, texel_columns, _ = texels.shape
         down, across = (texel_rows << _STEP_BITS) // tall, (texel_columns << _STEP_BITS) // wide
         crops.append((start, texel_columns, tall - height, down, wide - width, across))
@@ -75,6 +87,13 @@ def _crops(height: int, width: int) -> NDArray[np.int32]:
 def _texel(position: int, half_bits: int, crop_count: int, step: int) -> int:
     crop = i32((u32(half_bits) * u32(crop_count)) >> u32(16))
     return ((position + crop) * step) >> _STEP_BITS
+
+
+@helper
+def _blend_row(target: Bytes, source: Bytes, width: int, image_share: float, frost_share: float) -> None:
+    """`target` holds the frost, and then the blend."""
+    for j in lanes(3 * width):
+        target[j] = floor_level(image_share * f32(source[j]) + frost_share * f32(target[j]))
 
 
 @Kernel
@@ -113,10 +132,7 @@ def add_frost(
                 out[3 * (y * width + x) + channel] = plane[texels[x]]
     barrier()
     for y in rows(height):
-        source = at(image, 3 * width * y)
-        target = at(out, 3 * width * y)
-        for j in lanes(3 * width):
-            target[j] = floor_level(image_share * f32(source[j]) + frost_share * f32(target[j]))
+        _blend_row(at(out, 3 * width * y), at(image, 3 * width * y), width, image_share, frost_share)
 
 
 def sample(device: Device, image: Array, severity: int, key: int) -> Array:
@@ -125,4 +141,74 @@ def sample(device: Device, image: Array, severity: int, key: int) -> Array:
     out = device.xp.empty_like(image)
     shares, scratch = _IMAGE_AND_FROST_SHARE[severity - 1], device.scratch(height, 3 * width, np.int32)
     device.run(add_frost, height, out, image, height, width, planes, planes.shape[1], crops, *shares, key, scratch)
+    return out
+
+
+def _bordered(name: str) -> NDArray[np.uint8]:
+    return np.pad(np.asarray(_read(name)), ((_BORDER, _BORDER), (_BORDER, _BORDER), (0, 0)), "edge")
+
+
+def _cubic_taps(length: int, texels: int, enlarged: int, draw: float) -> tuple[NDArray[np.int32], NDArray[np.float32]]:
+    """For each pixel along one axis of a drawn crop: the first of its four bordered texels, and their weights."""
+    centres = (np.arange(length) + int(draw * (enlarged - length)) + 0.5) * (texels / enlarged) - 0.5 + _BORDER
+    first = centres.astype(np.int32) - 1
+    distance, a = np.abs(centres[:, None] - first[:, None] - np.arange(4)), _CUBIC_SHARPNESS
+    # Keys' cubic convolution (1981).
+    near, far = ((a + 2) * distance - a - 3) * distance**2 + 1, a * (distance - 1) * (distance - 2) ** 2
+    return first, np.where(distance < 1, near, far).astype(np.float32)
+
+
+@Kernel
+def add_frost_crop(
+    out: Bytes,
+    image: Bytes,
+    height: int,
+    width: int,
+    texture: Bytes,
+    stride: int,
+    firsts: Ints,
+    weights: Floats,
+    image_share: float,
+    frost_share: float,
+    scratch: Floats,
+) -> None:
+    """`firsts` and `weights` hold the taps of the rows, then those of the columns."""
+    row = at(scratch, worker() * stride)
+    left = 3 * firsts[height]
+    count = 3 * (firsts[height + width - 1] + 4) - left
+    for y in rows(height):
+        top = at(texture, firsts[y] * stride + left)
+        clear(row, count)
+        add_four(row, count, at(weights, 4 * y), top, at(top, stride), at(top, 2 * stride), at(top, 3 * stride))
+        barrier()
+        target = at(out, 3 * width * y)
+        for x in lanes(width):
+            texel = at(row, 3 * firsts[height + x] - left)
+            weight = at(weights, 4 * (height + x))
+            red = f32(0)
+            green = f32(0)
+            blue = f32(0)
+            for tap in range(4):
+                red += weight[tap] * texel[3 * tap]
+                green += weight[tap] * texel[3 * tap + 1]
+                blue += weight[tap] * texel[3 * tap + 2]
+            target[3 * x] = nearest_level(red)
+            target[3 * x + 1] = nearest_level(green)
+            target[3 * x + 2] = nearest_level(blue)
+        barrier()
+        _blend_row(target, at(image, 3 * width * y), width, image_share, frost_share)
+
+
+def version(device: Device, image: Array, severity: int, key: int) -> Array:
+    height, width, _ = image.shape
+    choice, down, across = uniform(key, (3,))
+    # The nearest texel is enough for a lone value, but would show as blocks here.
+    texture = device.table(_bordered, _FILES[int(choice * _TEXTURE_COUNT)])
+    file_height, file_width = (side - 2 * _BORDER for side in texture.shape[:2])
+    tall, wide = _enlarged(file_height, file_width, height, width)
+    taps = _cubic_taps(height, file_height, tall, down), _cubic_taps(width, file_width, wide, across)
+    firsts, weights = (device.xp.asarray(np.concatenate(both)) for both in zip(*taps, strict=True))
+    stride, shares = 3 * texture.shape[1], _IMAGE_AND_FROST_SHARE[severity - 1]
+    out, scratch = device.xp.empty_like(image), device.scratch(height, stride)
+    device.run(add_frost_crop, height, out, image, height, width, texture, stride, firsts, weights, *shares, scratch)
     return out

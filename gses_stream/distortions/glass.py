@@ -1,7 +1,7 @@
 """Glass blur: a blur, random displacements, and the blur again.
 
-The last blur adds up many displaced pixels, so each value is drawn from a Gaussian with the mean and
-variance that its position has over all displacements.
+A version displaces every pixel. The last blur adds up many displaced pixels, so in a sample each value is
+drawn from a Gaussian with the mean and variance that its position has over all displacements.
 """
 
 import functools
@@ -9,14 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import special
 
 from gses_stream.distortions.tables import Doubles, centred_bell
 from gses_stream.kernels.device import Device
-from gses_stream.kernels.draws import high_half, normal, random_bits
+from gses_stream.kernels.draws import high_half, low_half, normal, random_bits
 from gses_stream.kernels.language import (
     Array,
     Bytes,
     Floats,
+    Ints,
     Kernel,
     Key,
     Words,
@@ -85,8 +87,28 @@ def _displacement(severity: int) -> _Filter:
     return _separable(law.sum(axis=1), law.sum(axis=0))
 
 
+def reach(severity: int) -> int:
+    steps = _blur(severity), _displacement(severity), _blur(severity)
+    top, left = sum(each.top for each in steps), sum(each.left for each in steps)
+    span = sum(each.taps - 1 for each in steps)
+    return max(-top, -left, top + span, left + span)
+
+
 def _weights(build: Array, severity: int) -> Array:
     return build(severity).weights
+
+
+def _filter_arguments(device: Device, image: Array, build: Array, severity: int) -> tuple[Array, int, int, int, Array]:
+    height, width, _ = image.shape
+    _, taps, top, left = build(severity)
+    scratch = device.scratch(height, _scratch_length(width, taps))
+    return device.table(_weights, build, severity), taps, top, left, scratch
+
+
+@helper
+def _is_swept(position: int, length: int, step: int) -> bool:
+    """The sweeps leave a border in place."""
+    return (i32(position) > i32(step)) & (i32(position) <= i32(length - step))
 
 
 @helper
@@ -170,9 +192,8 @@ def displaced_moments(
         _filter_both(total, powers, y + top, height, width, weights, taps, left)
         means = at(moments, 3 * width * y)
         variances = at(moments, 3 * width * (height + y))
-        # The sweeps leave a border in place.
         first_moved = i32(3 * (step + 1))
-        end_moved = i32(3 * (width - step + 1) if y > step and y <= height - step else 0)
+        end_moved = i32(3 * (width - step + 1) if _is_swept(y, height, step) else 0)
         for j in lanes(3 * width):
             moves = (i32(j) >= first_moved) & (i32(j) < end_moved)
             in_place = f32(powers[3 * width * y + j])
@@ -209,17 +230,97 @@ def last_blur(
 
 def sample(device: Device, image: Array, severity: int, key: int) -> Array:
     height, width, _ = image.shape
-
-    def filter_arguments(build: Array) -> tuple[Array, int, int, int, Array]:
-        _, taps, top, left = build(severity)
-        scratch = device.scratch(height, _scratch_length(width, taps))
-        return device.table(_weights, build, severity), taps, top, left, scratch
-
-    blur, displacement = filter_arguments(_blur), filter_arguments(_displacement)
+    blur, displacement = (_filter_arguments(device, image, build, severity) for build in (_blur, _displacement))
     step = _SIGMA_STEP_AND_SWEEPS[severity - 1][1]
     powers, moments = (device.xp.empty((2, *image.shape), np.uint16) for _ in range(2))
     out = device.xp.empty_like(image)
     device.run(first_blur, height, powers, image, height, width, *blur)
     device.run(displaced_moments, height, moments, powers, height, width, step, *displacement)
     device.run(last_blur, height, out, moments, height, width, _SURVIVING_VARIANCE[severity - 1], key, *blur)
+    return out
+
+
+@Kernel
+def blur_levels(
+    out: Bytes, image: Bytes, height: int, width: int, weights: Floats, taps: int, top: int, left: int, scratch: Floats
+) -> None:
+    total = at(scratch, worker() * _scratch_length(width, taps))
+    for y in rows(height):
+        _filter_row(total, at(total, 3 * width), image, y + top, height, width, weights, taps, left)
+        for j in lanes(3 * width):
+            out[3 * width * y + j] = floor_level(total[j])
+
+
+@functools.cache
+def _longest_chain(severity: int) -> int:
+    """The count of steps in which nearly every pixel's chain gets through all the sweeps."""
+    _, step, sweeps = _SIGMA_STEP_AND_SWEEPS[severity - 1]
+    passed_share = (step - 1) * (2 * step + 1) / (2 * step) ** 2
+    ended = special.nbdtr(np.arange(32), sweeps, 1 - passed_share)
+    return sweeps + int(np.searchsorted(ended, 1 - _DROPPED_TAIL))
+
+
+@helper
+def _drawn_step(half_bits: int, step: int) -> int:
+    return i32((i32(half_bits * i32(2 * step)) >> 16) - step)
+
+
+@Kernel
+def displace_pixels(
+    out: Bytes,
+    image: Bytes,
+    height: int,
+    width: int,
+    step: int,
+    sweeps: int,
+    longest_chain: int,
+    taps: int,
+    top: int,
+    left: int,
+    key: Key,
+    scratch: Ints,
+) -> None:
+    """Trace each pixel's copies back from the last sweep to the first, which needs no order among the pixels.
+
+    A step is a hash of the sweep and the position, so chains that meet go on together, as copies of one pixel do.
+    They keep within the `taps` rows from `top` and columns from `left`.
+    """
+    from_rows = at(scratch, worker() * 3 * width)
+    from_columns = at(from_rows, width)
+    sweeps_left = at(from_rows, 2 * width)
+    for y in rows(height):
+        for x in lanes(width):
+            from_rows[x] = y
+            from_columns[x] = x
+            sweeps_left[x] = sweeps
+        for _ in range(longest_chain):
+            for x in lanes(width):
+                row = from_rows[x]
+                column = from_columns[x]
+                sweep = sweeps_left[x]
+                bits = random_bits(key, (sweep * height + row) * width + column)
+                moves = (sweep > i32(0)) & _is_swept(row, height, step) & _is_swept(column, width, step)
+                down = _drawn_step(high_half(bits), step) if moves else i32(0)
+                across = _drawn_step(low_half(bits), step) if moves else i32(0)
+                passed = (down > i32(0)) | ((down == i32(0)) & (across > i32(0)))
+                from_rows[x] = clamp(i32(row + down), i32(y + top), i32(y + top + taps - 1))
+                from_columns[x] = clamp(i32(column + across), i32(x + left), i32(x + left + taps - 1))
+                sweeps_left[x] = sweep if passed else i32(sweep - 1)
+        for x in lanes(width):
+            source = at(image, 3 * (from_rows[x] * width + from_columns[x]))
+            for channel in range(3):
+                out[3 * (y * width + x) + channel] = source[channel]
+
+
+def version(device: Device, image: Array, severity: int, key: int) -> Array:
+    height, width, _ = image.shape
+    blur = _filter_arguments(device, image, _blur, severity)
+    _, step, sweeps = _SIGMA_STEP_AND_SWEEPS[severity - 1]
+    _, taps, top, left = _displacement(severity)
+    chains = step, sweeps, _longest_chain(severity), taps, top, left
+    out, displaced = device.xp.empty_like(image), device.xp.empty_like(image)
+    scratch = device.scratch(height, 3 * width, np.int32)
+    device.run(blur_levels, height, out, image, height, width, *blur)
+    device.run(displace_pixels, height, displaced, out, height, width, *chains, key, scratch)
+    device.run(blur_levels, height, out, displaced, height, width, *blur)
     return out

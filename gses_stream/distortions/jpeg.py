@@ -14,6 +14,8 @@ from gses_stream.kernels.device import Device
 from gses_stream.kernels.language import Array, Bytes, Ints, Kernel, at, barrier, helper, i32, lanes, rows, u8, worker
 from gses_stream.kernels.pixels import clamp
 
+# A pixel at the edge of a 16 x 16 block takes some of its chroma from the next block.
+REACH = 16
 _QUALITY = (25, 18, 15, 10, 7)
 # The left half of the DCT matrix with 13 fractional bits. Even rows continue mirrored, odd rows negated too.
 _HALF_DCT = (

@@ -1,10 +1,12 @@
-"""Motion blur: each value draws its own angle and sums that streak's taps."""
+"""Motion blur: the sum of a streak's taps. A version draws one angle, and in a sample each value draws its own."""
 
 import functools
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gses_stream import keys
+from gses_stream.distortions import streaks
 from gses_stream.distortions.tables import bell, midpoints, streak
 from gses_stream.kernels.device import Device
 from gses_stream.kernels.draws import random_bits
@@ -18,6 +20,7 @@ _DROPPED_TAIL = 0.002
 _SMALLEST_REFERENCE_SIDE = 32
 
 
+@functools.cache
 def _weights(severity: int) -> NDArray[np.int32]:
     """Whole numbers that sum to exactly one, so that a flat image stays as it is."""
     radius, sigma = _RADIUS_AND_SIGMA[severity - 1]
@@ -30,6 +33,10 @@ def _weights(severity: int) -> NDArray[np.int32]:
 def _streaks(taps: int) -> tuple[NDArray[np.int32], NDArray[np.int32], int]:
     down, right = streak(90 * midpoints(2**_ANGLE_BITS) - 45, taps)
     return down, right, int(np.abs(down).max())
+
+
+def reach(severity: int) -> int:
+    return len(_weights(severity)) - 1
 
 
 @Kernel
@@ -73,10 +80,9 @@ def sum_streaks(
             out[place + 2] = u8(blue >> _WEIGHT_BITS)
 
 
-def sample(device: Device, image: Array, severity: int, key: int) -> Array:
+def _pad(device: Device, image: Array, taps: int) -> tuple[Array, NDArray[np.int32]]:
+    """The image with room for streaks, and each angle's offsets into it."""
     height, width, _ = image.shape
-    weights = device.table(_weights, severity)
-    taps = len(weights)
     down, right, above = _streaks(taps)
     padded_rows, stride = height + 2 * above, 3 * (width + taps)
     offsets = (down + above) * stride + 3 * right
@@ -87,7 +93,23 @@ def sample(device: Device, image: Array, severity: int, key: int) -> Array:
         padded = device.xp.zeros((padded_rows + height, stride), np.uint8)
     else:
         padded = device.xp.empty((padded_rows, stride), np.uint8)
-    out = device.xp.empty_like(image)
     device.run(repeat_edges, padded_rows, padded, image, height, width, above, taps)
+    return padded, offsets
+
+
+def sample(device: Device, image: Array, severity: int, key: int) -> Array:
+    height, width, _ = image.shape
+    weights = device.table(_weights, severity)
+    taps = len(weights)
+    padded, offsets = _pad(device, image, taps)
+    out = device.xp.empty_like(image)
     device.run(sum_streaks, height, out, padded, height, width, device.xp.asarray(offsets), weights, taps, key)
+    return out
+
+
+def version(device: Device, image: Array, severity: int, key: int) -> Array:
+    weights = _weights(severity) / 2**_WEIGHT_BITS  # their sums with 8-bit levels are exact in float32
+    padded, offsets = _pad(device, image, len(weights))
+    out = device.xp.empty_like(image)
+    streaks.blur(device, out, padded, offsets[keys.derive(key) % len(offsets)], weights, rounding=0)
     return out

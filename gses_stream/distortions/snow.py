@@ -1,4 +1,4 @@
-"""Snow: the image whitened, plus a draw from the law of the layer of flakes."""
+"""Snow: the image whitened, plus a layer of flakes. A version makes one layer, and a sample draws from its law."""
 
 import math
 from typing import NamedTuple
@@ -7,11 +7,37 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage, special
 
-from gses_stream.distortions.tables import as_levels, bell, fixed_uniform, midpoints, quantiles, streak
+from gses_stream.distortions import streaks
+from gses_stream.distortions.tables import (
+    Doubles,
+    as_levels,
+    bell,
+    fixed_uniform,
+    midpoints,
+    quantiles,
+    streak,
+    uniform,
+    zoomed_crop,
+)
 from gses_stream.kernels.device import Device
-from gses_stream.kernels.draws import high_half, low_half, random_bits
-from gses_stream.kernels.language import Array, Bytes, Kernel, Key, at, f32, i32, lanes, rows, u8
-from gses_stream.kernels.pixels import floor_level, lerp
+from gses_stream.kernels.draws import high_half, low_half, normal, random_bits
+from gses_stream.kernels.language import (
+    Array,
+    Bytes,
+    Floats,
+    Kernel,
+    Key,
+    at,
+    barrier,
+    f32,
+    helper,
+    i32,
+    lanes,
+    rows,
+    u8,
+    worker,
+)
+from gses_stream.kernels.pixels import clamp, floor_level, lerp, nearest_level
 
 
 class _Snowfall(NamedTuple):
@@ -21,6 +47,10 @@ class _Snowfall(NamedTuple):
     streak_radius: int
     streak_sigma: float
     image_share: float
+
+    @property
+    def streak_weights(self) -> Doubles:
+        return bell(np.arange(2 * self.streak_radius + 1), self.streak_sigma)
 
 
 _SNOWFALLS = (
@@ -41,14 +71,14 @@ _COLUMNS_PER_ANGLE = 1024
 def _flake_levels(severity: int) -> NDArray[np.uint8]:
     """Quantiles of a simulated layer of flakes: for each row near its top, and last for all rows below."""
     fall = _SNOWFALLS[severity - 1]
-    taps, height, columns = 2 * fall.streak_radius + 1, _EDGE_ROWS + _INNER_ROWS, _COLUMNS_PER_ANGLE
+    taps, height, columns = len(fall.streak_weights), _EDGE_ROWS + _INNER_ROWS, _COLUMNS_PER_ANGLE
     width = _SIMULATED_ANGLES * columns + taps
     # Every row holds the same evenly spread values in another order, so that each has the true share of flakes.
     order = fixed_uniform((math.ceil(height / fall.zoom), math.ceil(width / fall.zoom)), severity).argsort()
     field = fall.mean + _FLAKE_SIGMA * special.ndtri(midpoints(order.shape[1]))[order]
     field = ndimage.zoom(field, fall.zoom, np.float32, order=1)
     flakes = np.pad(np.where(field < fall.threshold, 0, field.clip(0, 1)), ((taps, 0), (0, 0)), "edge")
-    weights = (255 * bell(np.arange(taps), fall.streak_sigma)).astype(np.float32)
+    weights = (255 * fall.streak_weights).astype(np.float32)
     up, right = streak(45 + 45 * midpoints(_SIMULATED_ANGLES), taps)
     layer = np.zeros((height, _SIMULATED_ANGLES, columns), np.float32)
     for angle, tap in np.ndindex(up.shape):
@@ -58,19 +88,29 @@ def _flake_levels(severity: int) -> NDArray[np.uint8]:
     return as_levels(np.concatenate([quantiles(part, 2**_QUANTILE_BITS) for part in (edge, inner)]))
 
 
+@helper
+def _whiten_row(out: Bytes, image: Bytes, y: int, width: int, image_share: float) -> None:
+    for x in lanes(width):
+        place = 3 * (y * width + x)
+        red = f32(image[place])
+        green = f32(image[place + 1])
+        blue = f32(image[place + 2])
+        glare = (f32(0.299) * red + f32(0.587) * green + f32(0.114) * blue) * f32(1.5) + f32(127.5)
+        out[place] = floor_level(lerp(max(red, glare), red, image_share))
+        out[place + 1] = floor_level(lerp(max(green, glare), green, image_share))
+        out[place + 2] = floor_level(lerp(max(blue, glare), blue, image_share))
+
+
+@helper
+def _under_flakes(level: int, upright: int, turned: int) -> int:
+    """The reference adds the layer twice, once upside down."""
+    return u8(min(i32(level) + i32(upright) + i32(turned), 255))
+
+
 @Kernel
 def add_snow(out: Bytes, image: Bytes, height: int, width: int, image_share: float, flakes: Bytes, key: Key) -> None:
     for y in rows(height):
-        for x in lanes(width):
-            place = 3 * (y * width + x)
-            red = f32(image[place])
-            green = f32(image[place + 1])
-            blue = f32(image[place + 2])
-            glare = (f32(0.299) * red + f32(0.587) * green + f32(0.114) * blue) * f32(1.5) + f32(127.5)
-            out[place] = floor_level(lerp(max(red, glare), red, image_share))
-            out[place + 1] = floor_level(lerp(max(green, glare), green, image_share))
-            out[place + 2] = floor_level(lerp(max(blue, glare), blue, image_share))
-        # The reference adds the layer twice, once upside down.
+        _whiten_row(out, image, y, width, image_share)
         upright = at(flakes, min(y, _EDGE_ROWS) << _QUANTILE_BITS)
         turned = at(flakes, min(height - 1 - y, _EDGE_ROWS) << _QUANTILE_BITS)
         for x in lanes(width):
@@ -79,7 +119,7 @@ def add_snow(out: Bytes, image: Bytes, height: int, width: int, image_share: flo
                 bits = random_bits(key, place)
                 first = high_half(bits) >> (16 - _QUANTILE_BITS)
                 second = low_half(bits) >> (16 - _QUANTILE_BITS)
-                out[place] = u8(min(i32(out[place]) + i32(upright[first]) + i32(turned[second]), 255))
+                out[place] = _under_flakes(out[place], upright[first], turned[second])
 
 
 def sample(device: Device, image: Array, severity: int, key: int) -> Array:
@@ -87,4 +127,76 @@ def sample(device: Device, image: Array, severity: int, key: int) -> Array:
     out = device.xp.empty_like(image)
     flakes = device.table(_flake_levels, severity)
     device.run(add_snow, height, out, image, height, width, _SNOWFALLS[severity - 1].image_share, flakes, key)
+    return out
+
+
+@helper
+def _scratch_length(width: int) -> int:
+    return width + 1
+
+
+@Kernel
+def scatter_flakes(
+    flakes: Bytes,
+    height: int,
+    width: int,
+    margin: int,
+    down: float,
+    across: float,
+    mean: float,
+    threshold: float,
+    key: Key,
+    scratch: Floats,
+) -> None:
+    """Enlarge Gaussian noise and keep its peaks. The edges repeat for `margin` pixels above and at both sides."""
+    noise = at(scratch, worker() * _scratch_length(width))
+    columns = i32(f32(width - 1) * across) + 2
+    for padded_y in rows(height + margin):
+        y = f32(max(padded_y - margin, 0)) * down
+        upper = i32(y)
+        barrier()
+        for column in lanes(columns):
+            above = normal(high_half(random_bits(key, upper * columns + column)))
+            below = normal(high_half(random_bits(key, (upper + 1) * columns + column)))
+            noise[column] = mean + f32(_FLAKE_SIGMA) * lerp(above, below, y - f32(upper))
+        barrier()
+        target = at(flakes, padded_y * (width + 2 * margin))
+        for padded_x in lanes(width + 2 * margin):
+            x = f32(clamp(padded_x - margin, 0, width - 1)) * across
+            left = i32(x)
+            flake = lerp(noise[left], noise[left + 1], x - f32(left))
+            target[padded_x] = nearest_level(flake * (f32(0) if flake < threshold else f32(255)))
+
+
+@Kernel
+def add_snow_layer(out: Bytes, image: Bytes, height: int, width: int, image_share: float, layer: Bytes) -> None:
+    for y in rows(height):
+        _whiten_row(out, image, y, width, image_share)
+        for x in lanes(width):
+            position = y * width + x
+            upright = layer[position]
+            turned = layer[height * width - 1 - position]
+            for channel in range(3):
+                out[3 * position + channel] = _under_flakes(out[3 * position + channel], upright, turned)
+
+
+def _layer(device: Device, height: int, width: int, fall: _Snowfall, key: int) -> Array:
+    _, last, steps = zoomed_crop((height, width), fall.zoom)
+    tall, wide = (int(pixel) + 1 for pixel in last)  # a little larger than the image
+    (down_step, across_step), weights = steps.tolist(), fall.streak_weights
+    margin, scratch = len(weights) - 1, device.scratch(tall + len(weights), _scratch_length(wide))
+    flakes = device.xp.empty((tall + margin, wide + 2 * margin), np.uint8)
+    peaks = fall.mean, fall.threshold
+    device.run(scatter_flakes, len(flakes), flakes, tall, wide, margin, down_step, across_step, *peaks, key, scratch)
+    (down,), (right,) = streak(90 * uniform(key, (1,)) - 135, len(weights))
+    layer = device.xp.empty((height, width), np.uint8)
+    streaks.blur(device, layer, flakes, (margin + down) * flakes.shape[1] + margin + right, weights, rounding=0.5)
+    return layer
+
+
+def version(device: Device, image: Array, severity: int, key: int) -> Array:
+    height, width, _ = image.shape
+    fall = _SNOWFALLS[severity - 1]
+    layer, out = _layer(device, height, width, fall, key), device.xp.empty_like(image)
+    device.run(add_snow_layer, height, out, image, height, width, fall.image_share, layer)
     return out

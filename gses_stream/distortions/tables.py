@@ -35,9 +35,14 @@ def as_levels(values: ArrayLike) -> NDArray[np.uint8]:
     return np.asarray(np.rint(values), np.uint8)
 
 
+def uniform(key: int, shape: tuple[int, ...], *position: int) -> Doubles:
+    """Draws from (0, 1), the same on every machine and NumPy version."""
+    return keys.uniform(keys.derive(key, *position), np.arange(math.prod(shape))).reshape(shape)
+
+
 def fixed_uniform(shape: tuple[int, ...], *position: int) -> Doubles:
-    """Draws for simulating a table, the same on every machine and NumPy version."""
-    return keys.uniform(keys.derive(0, keys.Use.TABLE, *position), np.arange(math.prod(shape))).reshape(shape)
+    """Draws for simulating a table."""
+    return uniform(0, shape, keys.Use.TABLE, *position)
 
 
 def bell(offsets: NDArray[np.integer], sigma: float) -> Doubles:
@@ -55,3 +60,10 @@ def streak(degrees: Doubles, taps: int) -> tuple[NDArray[np.int32], NDArray[np.i
     radians, distance = np.deg2rad(degrees)[:, None], np.arange(taps)
     down, right = (np.ceil(distance * turn(radians) - 0.5).astype(np.int32) for turn in (np.sin, np.cos))
     return down, right
+
+
+def zoomed_crop(sides: ArrayLike, factors: ArrayLike) -> tuple[Doubles, Doubles, Doubles]:
+    """The crop that fills a side once enlarged: its length, its last pixel after that, and its pixels per pixel."""
+    crop = np.ceil(np.divide(sides, factors))
+    last = np.rint(np.multiply(crop, factors)) - 1
+    return crop, last, (crop - 1) / np.maximum(last, 1)

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from gses_stream.distortions.tables import zoomed_crop
 from gses_stream.kernels.device import Device
 from gses_stream.kernels.language import (
     Array,
@@ -28,9 +29,7 @@ _FACTORS = [np.arange(1, stop, step)[1:] for stop, step in _STOP_AND_STEP]
 def _layers(height: int, width: int, severity: int) -> NDArray[np.float32]:
     """For each factor, down and across: its crop's start, the source pixels per pixel, and the pixels covered."""
     factors, sides = _FACTORS[severity - 1][:, None], np.array([height, width])
-    crop = np.ceil(sides / factors)
-    last = np.rint(crop * factors) - 1
-    step = (crop - 1) / np.maximum(last, 1)
+    crop, last, step = zoomed_crop(sides, factors)
     # Where rounding puts the last pixel just outside the crop, the reference leaves it black.
     covered = np.minimum(last + (last * step <= crop - 1), sides)
     return np.concatenate([(sides - crop) // 2, step, covered], axis=1, dtype=np.float32)
