@@ -12,6 +12,7 @@ import gses_stream as gs
 from gses_stream import augment, distortions
 from gses_stream.augment import geometry
 from gses_stream.augment.mutation import Mutation
+from gses_stream.distortions import SAMPLERS, VERSIONS
 from gses_stream.kernels import draws
 from gses_stream.kernels.cpu import CPU
 from gses_stream.kernels.language import Bytes, Kernel, lanes
@@ -62,6 +63,17 @@ def test_blocks_of_threads_agree_with_the_cpu(name, height, width, severity):
     result = mutation.apply(simulator, image)
     assert simulator.fully_written(result)
     assert np.abs(result.astype(int) - mutation.apply(CPU, image)).max() <= 1
+
+
+@pytest.mark.parametrize("name", [name for name in VERSIONS if VERSIONS[name] is not SAMPLERS[name]])
+@pytest.mark.parametrize(
+    ("height", "width", "severity"), [(1, 1, 5), (2, 7, 4), (7, 1, 2), (9, 6, 1), (8, 7, 3), (1, 261, 1)]
+)
+def test_blocks_of_threads_make_the_cpus_versions(name, height, width, severity):
+    image, simulator = np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8), BlockSimulator()
+    result = VERSIONS[name](simulator, image, severity, 2**63 + width)
+    assert simulator.fully_written(result)
+    assert np.abs(result.astype(int) - VERSIONS[name](CPU, image, severity, 2**63 + width)).max() <= 1
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.float32])

@@ -40,11 +40,15 @@ _MOST_CELLS = round(1 / _SMOOTHING)
 _CELL_TAPS = 8
 
 
+def _radius(sigma: float) -> int:
+    return int(3 * sigma + 0.5)
+
+
 @cached_for_short_sides
 def _smoothed_spread(length: int) -> NDArray[np.float32]:
     """The standard deviation of smoothed unit noise along one axis. Reflection raises it near the ends."""
     sigma = _SMOOTHING * length
-    weights = centred_bell(sigma, int(3 * sigma + 0.5))
+    weights = centred_bell(sigma, _radius(sigma))
     overlap = np.correlate(weights, weights, "full")[len(weights) - 1 :]
     with_reflection = np.zeros(length)
     with_reflection[: len(overlap) // 2] = overlap[1::2]
@@ -122,7 +126,10 @@ def _cell_taps(length: int, cells: int) -> tuple[NDArray[np.int32], NDArray[np.f
     """For each pixel along one axis: the first of the padded cells that it smooths, and their weights."""
     centres = (np.arange(length) + 0.5) * (cells / length) - 0.5 + _CELL_TAPS // 2
     first = centres.astype(np.int32) - (_CELL_TAPS // 2 - 1)
-    weights = np.exp(-0.5 * (((first - centres)[:, None] + np.arange(_CELL_TAPS)) / (_SMOOTHING * cells)) ** 2)
+    offsets, sigma = (first - centres)[:, None] + np.arange(_CELL_TAPS), _SMOOTHING * cells
+    weights = np.exp(-0.5 * (offsets / sigma) ** 2)
+    if cells == length:  # between larger cells, the reference's cut would leave steps in the field
+        weights[np.abs(offsets) > _radius(sigma)] = 0
     # A cell stands for the mean of its pixels' noise, which spreads less than one pixel's.
     weights *= math.sqrt(cells / length) / weights.sum(axis=1, keepdims=True)
     return first, weights.astype(np.float32)

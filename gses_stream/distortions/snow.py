@@ -141,6 +141,8 @@ def scatter_flakes(
     height: int,
     width: int,
     margin: int,
+    covered_rows: int,
+    covered_columns: int,
     down: float,
     across: float,
     mean: float,
@@ -156,16 +158,18 @@ def scatter_flakes(
         upper = i32(y)
         barrier()
         for column in lanes(columns):
-            above = normal(high_half(random_bits(key, upper * columns + column)))
-            below = normal(high_half(random_bits(key, (upper + 1) * columns + column)))
+            above = normal(high_half(random_bits(key, upper * width + column)))
+            below = normal(high_half(random_bits(key, (upper + 1) * width + column)))
             noise[column] = mean + f32(_FLAKE_SIGMA) * lerp(above, below, y - f32(upper))
         barrier()
+        filled = i32(covered_columns if padded_y - margin < covered_rows else 0)
         target = at(flakes, padded_y * (width + 2 * margin))
         for padded_x in lanes(width + 2 * margin):
-            x = f32(clamp(padded_x - margin, 0, width - 1)) * across
+            pixel = i32(clamp(padded_x - margin, 0, width - 1))
+            x = f32(pixel) * across
             left = i32(x)
             flake = lerp(noise[left], noise[left + 1], x - f32(left))
-            target[padded_x] = nearest_level(flake * (f32(0) if flake < threshold else f32(255)))
+            target[padded_x] = nearest_level(flake * (f32(255) if (flake >= threshold) & (pixel < filled) else f32(0)))
 
 
 @Kernel
@@ -181,13 +185,15 @@ def add_snow_layer(out: Bytes, image: Bytes, height: int, width: int, image_shar
 
 
 def _layer(device: Device, height: int, width: int, fall: _Snowfall, key: int) -> Array:
-    _, last, steps = zoomed_crop((height, width), fall.zoom)
-    tall, wide = (int(pixel) + 1 for pixel in last)  # a little larger than the image
-    (down_step, across_step), weights = steps.tolist(), fall.streak_weights
-    margin, scratch = len(weights) - 1, device.scratch(tall + len(weights), _scratch_length(wide))
+    crop, weights = zoomed_crop((height, width), fall.zoom), fall.streak_weights
+    tall, wide = map(int, crop.enlarged_length)
+    covered_rows, covered_columns = map(int, crop.covered)
+    down_step, across_step = map(float, crop.step)
+    margin = len(weights) - 1
     flakes = device.xp.empty((tall + margin, wide + 2 * margin), np.uint8)
-    peaks = fall.mean, fall.threshold
-    device.run(scatter_flakes, len(flakes), flakes, tall, wide, margin, down_step, across_step, *peaks, key, scratch)
+    grid = tall, wide, margin, covered_rows, covered_columns, down_step, across_step
+    scratch = device.scratch(len(flakes), _scratch_length(wide))
+    device.run(scatter_flakes, len(flakes), flakes, *grid, fall.mean, fall.threshold, key, scratch)
     (down,), (right,) = streak(90 * uniform(key, (1,)) - 135, len(weights))
     layer = device.xp.empty((height, width), np.uint8)
     streaks.blur(device, layer, flakes, (margin + down) * flakes.shape[1] + margin + right, weights, rounding=0.5)

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -62,8 +62,17 @@ def streak(degrees: Doubles, taps: int) -> tuple[NDArray[np.int32], NDArray[np.i
     return down, right
 
 
-def zoomed_crop(sides: ArrayLike, factors: ArrayLike) -> tuple[Doubles, Doubles, Doubles]:
-    """The crop that fills a side once enlarged: its length, its last pixel after that, and its pixels per pixel."""
-    crop = np.ceil(np.divide(sides, factors))
-    last = np.rint(np.multiply(crop, factors)) - 1
-    return crop, last, (crop - 1) / np.maximum(last, 1)
+class ZoomedCrop(NamedTuple):
+    """The crop that fills a side once it is enlarged."""
+
+    length: Doubles
+    enlarged_length: Doubles
+    step: Doubles  # the crop's pixels per enlarged pixel
+    covered: Doubles  # where rounding puts the last pixel just outside the crop, the reference leaves it black
+
+
+def zoomed_crop(sides: ArrayLike, factors: ArrayLike) -> ZoomedCrop:
+    length = np.ceil(np.divide(sides, factors))
+    last = np.rint(np.multiply(length, factors)) - 1
+    step = (length - 1) / np.maximum(last, 1)
+    return ZoomedCrop(length, last + 1, step, last + (last * step <= length - 1))

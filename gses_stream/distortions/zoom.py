@@ -29,10 +29,8 @@ _FACTORS = [np.arange(1, stop, step)[1:] for stop, step in _STOP_AND_STEP]
 def _layers(height: int, width: int, severity: int) -> NDArray[np.float32]:
     """For each factor, down and across: its crop's start, the source pixels per pixel, and the pixels covered."""
     factors, sides = _FACTORS[severity - 1][:, None], np.array([height, width])
-    crop, last, step = zoomed_crop(sides, factors)
-    # Where rounding puts the last pixel just outside the crop, the reference leaves it black.
-    covered = np.minimum(last + (last * step <= crop - 1), sides)
-    return np.concatenate([(sides - crop) // 2, step, covered], axis=1, dtype=np.float32)
+    crop, _, step, covered = zoomed_crop(sides, factors)
+    return np.concatenate([(sides - crop) // 2, step, np.minimum(covered, sides)], axis=1, dtype=np.float32)
 
 
 @helper
