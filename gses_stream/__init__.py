@@ -7,29 +7,49 @@ from gses_stream.errors import DataError, GsesError, OptionError, SetupError
 
 if TYPE_CHECKING:
     from gses_stream import dali
-    from gses_stream.augment.flip import Flip
+    from gses_stream.augment.copy_blend import CopyBlend, CutBlur, Cutout
+    from gses_stream.augment.corrupt import corrupt
+    from gses_stream.augment.flip import Flip, QuarterTurn, VerticalFlip
     from gses_stream.augment.gses import GSES
+    from gses_stream.conversion import convert
     from gses_stream.distortions import DISTORTIONS
     from gses_stream.loaders.detection import DetectionLoader
+    from gses_stream.loaders.restoration import RestorationLoader
 
 __all__ = [
     "DISTORTIONS",
     "GSES",
+    "CopyBlend",
+    "CutBlur",
+    "Cutout",
     "DataError",
     "DetectionLoader",
     "Flip",
     "GsesError",
     "OptionError",
+    "QuarterTurn",
+    "RestorationLoader",
     "SetupError",
+    "VerticalFlip",
+    "convert",
+    "corrupt",
     "dali",
 ]
 
 # Imported on first use, so that converting shards loads neither torch nor DALI.
 _HOMES = {
+    "CopyBlend": "augment.copy_blend",
+    "CutBlur": "augment.copy_blend",
+    "Cutout": "augment.copy_blend",
     "DISTORTIONS": "distortions",
     "DetectionLoader": "loaders.detection",
     "Flip": "augment.flip",
     "GSES": "augment.gses",
+    "QuarterTurn": "augment.flip",
+    "RestorationLoader": "loaders.restoration",
+    "VerticalFlip": "augment.flip",
+    "convert": "conversion",
+    "corrupt": "augment.corrupt",
 }
 
 

@@ -24,6 +24,16 @@ class Use(IntEnum):
     FLIP = 9
     TABLE = 10
     ENTRY = 11
+    CROP = 12
+    VERTICAL_FLIP = 13
+    TURN = 14
+    COPY_BLEND = 15
+    CUT_BLUR = 16
+    CUTOUT = 17
+    PATCH = 18
+    DIRECTION = 19
+    FRACTION = 20
+    DEGRADATION = 21
 
 
 def _scramble(key: Any) -> Any:
@@ -56,3 +66,7 @@ def permutation(key: int, count: int) -> NDArray[np.intp]:
 
 def chance(key: int, probability: float) -> bool:
     return key < probability * 2**64
+
+
+def below(key: int, count: int) -> int:
+    return key * count >> 64

@@ -8,7 +8,13 @@ MAX_IMAGE_BYTES = 2**30
 # An annotation file is parsed in memory. COCO's largest is under half a gigabyte.
 MAX_ANNOTATION_BYTES = 16 * 2**30
 MAX_NESTING = 64
+# One image's XML or label file, or a YAML with its aliases written out. 10,000 objects take 4 MB of XML.
+MAX_LABEL_FILE_BYTES = 32 * 2**20
+# Of a YOLO dataset. For poses, each keypoint of each class counts. ImageNet-21k has 21,841.
+MAX_CLASSES = 10**6
 MAX_LETTERBOX = 8192
+MAX_PATCHES = 10_000
+MAX_CROPS = 10_000
 
 
 def image_fits(height: int, width: int) -> bool:

@@ -1,8 +1,10 @@
 """Checks of users' arguments. Each returns the value as a plain Python one."""
 
 import math
-from collections.abc import Collection
+import os
+from collections.abc import Collection, Iterable
 from numbers import Integral, Real
+from pathlib import Path
 
 from gses_stream.errors import OptionError
 
@@ -34,3 +36,35 @@ def choice(name: str, value: object, known: Collection[str]) -> str:
     if not isinstance(value, str) or value not in known:
         raise OptionError(f"unknown {name} {value!r}; choose from {', '.join(known)}")
     return str(value)
+
+
+def path(name: str, value: object) -> Path:
+    if not isinstance(value, str | os.PathLike):
+        raise OptionError(f"{name} must be one path, not {value!r}")
+    return Path(value).expanduser()
+
+
+def paths(name: str, value: object) -> list[Path]:
+    listed = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    return [path(name, each) for each in listed or [value]]
+
+
+def several(name: str, value: object, count: int) -> tuple[object, ...]:
+    """One value stands for all."""
+    values = tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,) * count
+    if len(values) != count:
+        raise OptionError(f"{name} must be one value or {count}, not {value!r}")
+    return values
+
+
+def span(name: str, value: object, low: float, high: float) -> tuple[float, float]:
+    least, most = (number(name, end, low, high) for end in several(name, value, 2))
+    if least > most:
+        raise OptionError(f"{name} must go from its least value to its greatest, not {value!r}")
+    return least, most
+
+
+def settle(frozen: object, **checked: object) -> None:
+    """Put checked values in place of a frozen dataclass's own."""
+    for name, value in checked.items():
+        object.__setattr__(frozen, name, value)

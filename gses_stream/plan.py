@@ -26,6 +26,7 @@ class Entry(NamedTuple):
     mutation: Mutation | None
     key: int  # for the draws of the other operators
     padding: bool
+    crop: int  # which of the sample's crops this is
 
 
 class Step(NamedTuple):
@@ -50,62 +51,71 @@ class Plan:
     train: bool
     gses: GSES | None = None
     strata: Indices | None = None
+    fraction: float = 1.0
+    crops: int = 1  # each entry comes this many times in a row
+
+    @functools.cached_property
+    def used(self) -> Indices:
+        """The samples that take part. With one seed, a smaller fraction is within a larger one."""
+        if self.fraction == 1:
+            return np.arange(self.sample_count)
+        shuffled = keys.permutation(keys.derive(self.seed, Use.FRACTION), self.sample_count)
+        return np.sort(shuffled[: max(round(self.fraction * self.sample_count), 1)])
 
     @functools.cached_property
     def mutated_count(self) -> int:
-        return round(self.gses.p * self.sample_count) if self.gses else 0
+        return round(self.gses.p * len(self.used)) if self.gses else 0
 
     @functools.cached_property
     def appends(self) -> bool:
         return self.gses is not None and self.gses.mode == "append"
 
     def __len__(self) -> int:
-        return self.sample_count + self.mutated_count * self.appends
+        return (len(self.used) + self.mutated_count * self.appends) * self.crops
 
     def chosen(self, draw: int) -> Indices:
-        """The samples that yield a mutated one, in the order in which they take the distortions."""
+        """The places in `used` that yield a mutated sample, in the order in which they take the distortions."""
         if not self.mutated_count:
             return np.arange(0)
-        shuffled = keys.permutation(keys.derive(self.seed, Use.CHOICE, draw), self.sample_count)
+        count = len(self.used)
+        shuffled = keys.permutation(keys.derive(self.seed, Use.CHOICE, draw), count)
         if self.strata is None:
             return shuffled[: self.mutated_count].copy()
         # Even strides through the samples, grouped by stratum, take each stratum's share to within one.
-        grouped = shuffled[self.strata[shuffled].argsort(kind="stable")]
-        start = keys.derive(self.seed, Use.STRATA_START, draw) % self.sample_count
-        return grouped[(start + np.arange(self.mutated_count) * self.sample_count) // self.mutated_count]
+        grouped = shuffled[self.strata[self.used[shuffled]].argsort(kind="stable")]
+        start = keys.derive(self.seed, Use.STRATA_START, draw) % count
+        return grouped[(start + np.arange(self.mutated_count) * count) // self.mutated_count]
 
 
 class Epoch:
-    """Entries below the sample count are the stored samples. Appended mutations follow them."""
+    """The first entries are the samples in use. Appended mutations follow them."""
 
     def __init__(self, plan: Plan, number: int) -> None:
         self._plan = plan
         number = number if plan.train else 0
         draw = 0 if plan.gses and plan.gses.fixed else number
-        self._chosen = plan.chosen(draw)
-        self._turns = np.full(len(plan), -1, np.int32)
-        self._turns[slice(plan.sample_count, None) if plan.appends else self._chosen] = np.arange(plan.mutated_count)
+        chosen, count = plan.chosen(draw), len(plan) // plan.crops
+        self._samples = np.concatenate([plan.used, plan.used[chosen]]) if plan.appends else plan.used
+        self._turns = np.full(count, -1, np.int32)
+        self._turns[slice(len(plan.used), None) if plan.appends else chosen] = np.arange(plan.mutated_count)
         # Each draw carries on from the last one's turn, so the distortions left short rotate.
         self._first_turn = keys.derive(plan.seed, Use.CELL) + draw * plan.mutated_count
         self._pixel_key = keys.derive(plan.seed, Use.PIXELS, draw)
         self._entry_key = keys.derive(plan.seed, Use.ENTRY, number)
         order_key = keys.derive(plan.seed, Use.EPOCH_ORDER, number)
-        self._order = keys.permutation(order_key, len(plan)) if plan.train else np.arange(len(plan))
+        self._order = keys.permutation(order_key, count) if plan.train else np.arange(count)
 
     def entries(self, positions: Indices) -> list[Entry]:
         """Positions past the end wrap round, as padding."""
-        numbers = self._order[positions % len(self._order)]
-        turns, entry_keys = self._turns[numbers].tolist(), keys.derive_each(self._entry_key, numbers).tolist()
-        paddings = (positions >= len(self._order)).tolist()
-        gses, entries = self._plan.gses, []
-        for number, turn, key, padding in zip(numbers.tolist(), turns, entry_keys, paddings, strict=True):
-            if gses and turn >= 0:
-                sample = int(self._chosen[turn])
-                mutation = gses.mutation(self._first_turn + turn, keys.derive(self._pixel_key, sample))
-                entries.append(Entry(sample, mutation, key, padding))
-            else:
-                entries.append(Entry(number, None, key, padding))
-        return entries
+        places, crops = np.divmod(positions % len(self._plan), self._plan.crops)
+        numbers, gses = self._order[places], self._plan.gses
+        samples = self._samples[numbers].tolist()
+        mutations = [
+            gses.mutation(self._first_turn + turn, keys.derive(self._pixel_key, sample)) if gses and turn >= 0 else None
+            for sample, turn in zip(samples, self._turns[numbers].tolist(), strict=True)
+        ]
+        entry_keys, paddings = keys.derive_each(self._entry_key, numbers), positions >= len(self._plan)
+        return list(map(Entry, samples, mutations, entry_keys.tolist(), paddings.tolist(), crops.tolist()))
 
 
 @dataclass(frozen=True)
@@ -126,6 +136,15 @@ class Share:
     def __len__(self) -> int:
         return -(-len(self.positions(0)) // self.batch_size)
 
+    def _in_runs(self, dealt: range) -> Indices:
+        """As many positions of the same step, but adjacent ones, so that one rank cuts a sample's crops."""
+        first, total = dealt.start - self.rank, len(self.plan)
+        each, extra = divmod(min(self.batch_size * self.world_size, total - first), self.world_size)
+        positions = np.array(dealt)
+        real = positions < total
+        positions[real] = first + self.rank * each + min(self.rank, extra) + np.arange(real.sum())
+        return positions
+
     def steps(self, start: Position) -> Iterator[Step]:
         """Every step from `start` on, through all later epochs."""
         number, delivered = start
@@ -136,4 +155,5 @@ class Share:
                 delivered += self.batch_size * self.world_size
                 if not remaining:
                     number, delivered = number + 1, 0
-                yield Step(epoch.entries(np.array(batch)), Position(number, delivered))
+                positions = self._in_runs(batch) if self.plan.crops > 1 else np.array(batch)
+                yield Step(epoch.entries(positions), Position(number, delivered))

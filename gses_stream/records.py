@@ -1,10 +1,15 @@
 """The one form that every source format is read into, and that the shard writer takes."""
 
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
+import xxhash
+
+from gses_stream import limits
+from gses_stream.errors import DataError
 
 Id = int | str
 Task = Literal["detection", "classification", "images", "pairs"]
@@ -32,6 +37,27 @@ class Record(msgspec.Struct, gc=False):
     def at_size(self, width: int, height: int) -> "Record":
         """With its labels in pixels, once the image's size is known. For formats whose labels are fractions."""
         return self
+
+    @property
+    def place(self) -> str:
+        """How a message names the image."""
+        return str(self.path)
+
+    def read(self) -> bytes:
+        self._check_length(self.path.stat().st_size)
+        return self.path.read_bytes()
+
+    def _check_length(self, length: int) -> None:
+        if length > limits.MAX_IMAGE_BYTES:
+            raise DataError(f"{self.place} is larger than the limit of {limits.MAX_IMAGE_BYTES >> 30} GiB")
+
+    def _file_states(self) -> list[tuple[int, int, int]]:
+        files = [self.path, self.clean.path] if self.clean else [self.path]
+        return [(state.st_size, state.st_mtime_ns, state.st_ctime_ns) for state in map(Path.stat, files)]
+
+    def stamp(self) -> bytes:
+        """Changes if the record or its files do."""
+        return xxhash.xxh3_64_digest(msgspec.msgpack.encode([self, self._file_states()], enc_hook=os.fsencode))
 
 
 @dataclass(frozen=True)

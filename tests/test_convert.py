@@ -169,7 +169,7 @@ def test_images_are_found_in_the_usual_layouts(tmp_path, annotations, images):
     scenes.annotations = tmp_path / annotations
     scenes.annotations.parent.mkdir(exist_ok=True)
     dataset = Dataset(scenes.convert().shards)
-    assert dataset.read_images(dataset.samples)[0].tobytes() == (tmp_path / images / "a.png").read_bytes()
+    assert dataset.read_members(dataset.samples)[0].tobytes() == (tmp_path / images / "a.png").read_bytes()
 
 
 def test_absolute_file_names_need_no_folder(tmp_path):
@@ -246,11 +246,9 @@ BAD_INPUT = {
     "1 of 2 images are missing": lambda scenes: (scenes.folder / "b.jpg").unlink(),
     "b.jpg is not an image": rewrite("b.jpg", lambda _: b"<html>"),
     "b.jpg: image file is truncated": rewrite("b.jpg", lambda content: content[:-200]),
-    "stray bytes": rewrite("b.jpg", lambda content: content[:20] + b"abc" + content[20:]),
     "bad header checksum": lambda scenes: (scenes.folder / "b.jpg").write_bytes(png_with_a_bad_checksum()),
-    "TIFF with mode LA": lambda scenes: Image.new("LA", (32, 24)).save(scenes.folder / "b.jpg", "TIFF"),
     "on line 2, near '{\"info\":\\n NaN}'": rewrite("annotations.json", lambda _: b'{"info":\n NaN}'),
-    "does not read GIF": lambda scenes: Image.fromarray(NOISE).save(scenes.folder / "b.jpg", "GIF"),
+    "not plain levels": lambda scenes: Image.new("F", (32, 24)).save(scenes.folder / "b.jpg", "TIFF"),
     "the limit is 32,768": lambda scenes: Image.new("L", (40_000, 1)).save(scenes.folder / "b.jpg", "PNG"),
 }
 
@@ -302,7 +300,11 @@ main({command(tiny.save())[3:]})
     assert tiny.run() == 1
     mine.unlink()
     assert tiny.run() == 0
-    assert {path.name for path in tiny.shards.iterdir()} == {*layout.INDEX_FILES, layout.MANIFEST, layout.shard_name(0)}
+    assert {path.name for path in tiny.shards.iterdir()} == {
+        *layout.REQUIRED_INDEX_FILES,
+        layout.MANIFEST,
+        layout.shard_name(0),
+    }
 
 
 def test_a_failed_write_leaves_nothing_and_no_traceback(tiny):

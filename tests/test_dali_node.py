@@ -71,3 +71,26 @@ def test_mistakes_are_refused_when_the_pipeline_is_defined():
         run("cpu", tau=2)
     with pytest.raises(gs.OptionError, match="within a DALI pipeline"):
         gs.dali.gses(STORED)
+
+
+@pytest.mark.parametrize("conditionals", [False, True])
+@pytest.mark.parametrize("scale", [1, 2])
+def test_copy_blend_puts_patches_in_half_of_the_inputs(device, conditionals, scale):
+    small = STORED[::2, ::2]
+    degraded, clean = [255 - small] * 200, [small.repeat(scale, axis=0).repeat(scale, axis=1)] * 200
+
+    @pipeline_def(
+        batch_size=200, num_threads=2, device_id=None if device == "cpu" else 0, enable_conditionals=conditionals
+    )
+    def define():
+        lows = fn.external_source(lambda: degraded, device="cpu" if device == "cpu" else "gpu")
+        highs = fn.external_source(lambda: clean, device="cpu" if device == "cpu" else "gpu")
+        return gs.dali.copy_blend(lows, highs, beta=1, side=0.4, seed=1), highs
+
+    inputs, targets = (output.as_cpu().as_array() for output in define().run())
+    assert (targets == clean[0]).all()
+    from_clean = (inputs == small).all(axis=3)
+    assert (from_clean ^ (inputs == 255 - small).all(axis=3)).all()
+    areas, counts = np.unique(from_clean.sum(axis=(1, 2)), return_counts=True)
+    assert areas.tolist() == [0, 18 * 18, 45 * 60 - 18 * 18]
+    assert counts == pytest.approx([100, 50, 50], abs=20)

@@ -15,7 +15,7 @@ from gses_stream.augment.mutation import Mutation
 from gses_stream.distortions import SAMPLERS, VERSIONS
 from gses_stream.kernels import draws
 from gses_stream.kernels.cpu import CPU
-from gses_stream.kernels.language import Bytes, Kernel, lanes
+from gses_stream.kernels.language import Bytes, Kernel, Levels, lanes
 
 KERNELS = {
     name: value
@@ -24,6 +24,7 @@ KERNELS = {
     for name, value in vars(importlib.import_module(module.name)).items()
     if isinstance(value, Kernel)
 }
+KERNELS |= {f"{name}, 16 bits": kernel.deep for name, kernel in KERNELS.items() if Levels in kernel.parameters}
 
 
 @pytest.mark.parametrize("name", KERNELS)
@@ -49,7 +50,8 @@ def test_compiles_to_a_cubin(name, monkeypatch):
     monkeypatch.setattr(compiler, "_get_arch", lambda: "90")
     monkeypatch.setattr(compiler, "_get_arch_for_options_for_nvrtc", lambda arch=None: ("-arch=sm_90", "cubin"))
     monkeypatch.setattr(compiler.function, "Module", Module)
-    assert gpu.build(KERNELS[name]) == name
+    kernel, name = KERNELS[name], name.partition(",")[0]
+    assert gpu.build(kernel) == name
     (cubin,) = loaded
     assert cubin.startswith(b"\x7fELF")
     assert f".text.{name}".encode() in cubin

@@ -13,7 +13,7 @@ from scenes import Scenes, levels, painted_box
 
 import gses_stream as gs
 from gses_stream.augment.geometry import PADDING_LEVEL
-from gses_stream.store import images as image_checks
+from gses_stream.store import decoding
 
 BOTH = [gs.GSES(), gs.Flip()]
 
@@ -262,7 +262,7 @@ DAMAGE = {
     "is not a folder": shutil.rmtree,
     "holds no shards": lambda folder: (folder / "manifest.json").unlink(),
     "manifest.json is damaged": lambda folder: (folder / "manifest.json").write_text("{"),
-    "upgrade gses-stream": lambda folder: (folder / "manifest.json").write_text('{"format":"gses-stream","version":2}'),
+    "upgrade gses-stream": lambda folder: (folder / "manifest.json").write_text('{"format":"gses-stream","version":3}'),
     "shard-000001.tar is missing": lambda folder: (folder / "shard-000001.tar").unlink(),
     "shard-000001.tar has 0 bytes": lambda folder: (folder / "shard-000001.tar").write_text(""),
     "index-objects.npy is damaged": lambda folder: flip_a_bit(folder / "index-objects.npy", -3),
@@ -294,7 +294,7 @@ def test_an_image_that_dali_reads_differently_is_named(tmp_path, monkeypatch, co
     Scenes(tmp_path).add("b.png", np.zeros((4, 4), np.uint8))
     if content:
         (tmp_path / "b.png").write_bytes(content)
-    monkeypatch.setattr(image_checks, "_decode", lambda _: ("png", (8, 8), 1))
+    monkeypatch.setattr(decoding, "examine", lambda *_, **__: decoding.Facts("png", 8, 8, 1, 8))
     with gs.DetectionLoader(scenes.convert("--keep-order").shards, batch_size=1, train=False) as loader:
         with pytest.raises(gs.DataError, match=message):
             drain(loader)

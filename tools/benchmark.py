@@ -18,12 +18,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from PIL import Image
+from timing import ROUNDS, compare, describe_machine, seconds, verdict
 
 import gses_stream as gs
 from gses_stream.formats.coco import read_coco
+from gses_stream.store.samples import Settings
 from gses_stream.store.writer import write_dataset
 
 SIZE = 640
@@ -31,19 +32,8 @@ CELLS = list(itertools.product(gs.DISTORTIONS, range(1, 6)))
 MOST_PHOTOS = 100
 # The photos are repeated up to this count, so that epochs are long and have whole batches.
 DATASET_SIZE = 2048
-ROUNDS = 3
 
 Photo = NDArray[np.uint8]
-
-
-def seconds(work: Callable[..., object], *args: Any, **kwargs: Any) -> float:
-    start = time.perf_counter()
-    work(*args, **kwargs)
-    return time.perf_counter() - start
-
-
-def verdict(what: str, figure: str, target: str, met: bool) -> None:
-    print(f"{what}: {figure} (target {target}: {'met' if met else 'MISSED'})\n", flush=True)
 
 
 def of_new_sizes(photos: list[Photo]) -> Iterator[Photo]:
@@ -107,25 +97,6 @@ def gpu_operator(photos: list[Photo]) -> None:
     mutate_all(warm_up)  # fills CuPy's memory pool
     each = 1e3 * seconds(mutate_all, timed) / len(timed)
     verdict("GSES on the GPU, launches included", f"{each:.3f} ms a photo", "0.1 ms", each < 0.1)
-
-
-def images_per_second(loader: Iterable[Any], duration: float) -> float:
-    batches = (batch for _ in itertools.count() for batch in loader)
-    for _ in itertools.islice(batches, 8):  # start the workers, and use up their head start
-        pass
-    count, start = 0, time.perf_counter()
-    while (elapsed := time.perf_counter() - start) < duration:
-        batch = next(batches)
-        count += len(batch["img"] if isinstance(batch, dict) else batch[0])
-    return count / elapsed
-
-
-def compare(loaders: dict[str, Callable[[], Iterable[Any]]], duration: float) -> list[float]:
-    """Median rates. The loaders take turns, so that a slow spell of the machine hits them all."""
-    rounds = [[images_per_second(make(), duration) for make in loaders.values()] for _ in range(ROUNDS)]
-    for name, rates in zip(loaders, zip(*rounds, strict=True), strict=True):
-        print(f"{name:64}{statistics.median(rates):8,.0f} images/s ({min(rates):,.0f} to {max(rates):,.0f})")
-    return [statistics.median(rates) for rates in zip(*rounds, strict=True)]
 
 
 def our_loader(shards: Path, device: str, batch_size: int, p: float, form: Any = "yolo") -> Callable[[], Iterable[Any]]:
@@ -197,17 +168,14 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--devices", nargs="+", choices=("cpu", "cuda"), help="default: all that this machine has")
     arguments = parser.parse_args()
-    os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "NO_ALBUMENTATIONS_UPDATE": "1", "YOLO_OFFLINE": "1"}
-
-    gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else None
-    print(f"{len(os.sched_getaffinity(0))} cores, {gpu or 'no GPU: the GPU parts are skipped'}\n")
+    devices = describe_machine()
     source = read_coco(arguments.annotations, arguments.images)
     photos = [np.array(Image.open(record.path).convert("RGB")) for record in source.records[:MOST_PHOTOS]]
     source.records[:] = itertools.islice(itertools.cycle(source.records), DATASET_SIZE)
     with tempfile.TemporaryDirectory() as folder:
         shards = Path(folder)
-        write_dataset(source, shards, shard_bytes=32 * 10**6)
-        for device in arguments.devices or (["cpu", "cuda"] if gpu else ["cpu"]):
+        write_dataset(source, shards, Settings(shard_bytes=32 * 10**6))
+        for device in arguments.devices or devices:
             if "operator" in arguments.parts:
                 (cpu_operator if device == "cpu" else gpu_operator)(photos)
             if "loader" in arguments.parts:

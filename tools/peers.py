@@ -1,7 +1,8 @@
-"""What a user would build without gses_stream: webdataset, a DataLoader, OpenCV and imagecorruptions."""
+"""What a user would build without gses_stream: a DataLoader with OpenCV, and webdataset or imagecorruptions."""
 
 import functools
 import json
+import random
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -16,20 +17,20 @@ from numpy.typing import NDArray
 TAU = 0.75
 
 
-def masked_corruption(image: NDArray[np.uint8], random: np.random.Generator) -> NDArray[np.uint8]:
+def masked_corruption(image: NDArray[np.uint8], draws: np.random.Generator) -> NDArray[np.uint8]:
     """One call where Algorithm 1 makes a hundred: not GSES, but the least that a loader could do towards it."""
-    name = str(random.choice(imagecorruptions.get_corruption_names()))
-    distorted = imagecorruptions.corrupt(image, int(random.integers(1, 6)), name)
-    return np.where(random.random(image.shape[:2])[..., None] < TAU, distorted, image)
+    name = str(draws.choice(imagecorruptions.get_corruption_names()))
+    distorted = imagecorruptions.corrupt(image, int(draws.integers(1, 6)), name)
+    return np.where(draws.random(image.shape[:2])[..., None] < TAU, distorted, image)
 
 
 def _prepare(size: int, corrupted_share: float, samples: Iterable[dict[str, Any]]) -> Iterator[tuple[Any, Any]]:
     cv2.setNumThreads(0)
-    random = np.random.default_rng(torch.initial_seed())
+    draws = np.random.default_rng(torch.initial_seed())
     for sample in samples:
         image = cv2.imdecode(np.frombuffer(sample["jpg"], np.uint8), cv2.IMREAD_COLOR_RGB)
-        if random.random() < corrupted_share:
-            image = masked_corruption(image, random)
+        if draws.random() < corrupted_share:
+            image = masked_corruption(image, draws)
         scale = size / max(image.shape[:2])
         if scale != 1:
             image = cv2.resize(image, None, fx=scale, fy=scale)
@@ -56,3 +57,34 @@ def webdataset_loader(
     dataset = webdataset.WebDataset(files, resampled=True, shardshuffle=False).shuffle(100)
     dataset = dataset.compose(functools.partial(_prepare, size, corrupted_share))
     return torch.utils.data.DataLoader(dataset, batch_size, num_workers=workers, collate_fn=_collate)
+
+
+class _Pairs(torch.utils.data.Dataset[tuple[torch.Tensor, ...]]):
+    """BasicSR's steps. It turns whole images into floats first; here only the crops are, which is faster."""
+
+    def __init__(self, files: list[tuple[Path, Path]], size: int) -> None:
+        self._files, self._size = files, size
+
+    def __getitem__(self, place: int) -> tuple[torch.Tensor, ...]:
+        size = self._size
+        pair = [cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR_RGB) for path in self._files[place]]
+        top, left = (random.randint(0, side - size) for side in pair[0].shape[:2])
+        pair = [image[top : top + size, left : left + size] for image in pair]
+        for change in (functools.partial(cv2.flip, flipCode=0), functools.partial(cv2.flip, flipCode=1), cv2.transpose):
+            if random.random() < 0.5:
+                pair = [change(image) for image in pair]
+        degraded, clean = (np.divide(np.stack(cv2.split(image)), 255, dtype=np.float32) for image in pair)
+        if random.random() < 0.5:
+            side, beta = random.randint(1, size // 5), random.random()
+            top, left = random.randint(0, size - side), random.randint(0, size - side)
+            patch = np.s_[:, top : top + side, left : left + side]
+            degraded, pasted = (clean.copy(), degraded) if random.random() < 0.5 else (degraded, clean)
+            degraded[patch] += beta * (pasted[patch] - degraded[patch])
+        return torch.from_numpy(degraded), torch.from_numpy(clean)
+
+
+def basicsr_loader(files: list[tuple[Path, Path]], batch_size: int, size: int, workers: int) -> Iterable[Any]:
+    """A stream of float32 crops with copy-blend, with no pause between epochs."""
+    cv2.setNumThreads(0)
+    sampler = torch.utils.data.RandomSampler(files, num_samples=10**9)
+    return torch.utils.data.DataLoader(_Pairs(files, size), batch_size, sampler=sampler, num_workers=workers)

@@ -1,8 +1,8 @@
-"""Brings a user's NumPy, CuPy or torch image to the kernels, and back as the same kind."""
+"""Brings a user's NumPy, CuPy or torch images to the kernels, and the result back as the same kind."""
 
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -14,7 +14,10 @@ from gses_stream.kernels.cpu import CPU
 from gses_stream.kernels.device import Device
 from gses_stream.kernels.language import Array
 
-RgbStep = Callable[[Device, Array], Array]
+RgbStep = Callable[..., Array]  # takes the device and the images
+Dtypes = tuple[str, ...]
+EIGHT_BITS: Dtypes = ("uint8",)
+ANY_DEPTH: Dtypes = ("uint8", "uint16")
 
 
 def require_cupy() -> None:
@@ -34,53 +37,70 @@ def device_of(image: Array) -> Device:
     return CPU if isinstance(image, np.ndarray) else gpu_device(image.device.id)
 
 
-def _is_a(image: Any, module: str, name: str) -> bool:
-    """Test for a library's array type without importing the library."""
-    return module in sys.modules and isinstance(image, getattr(sys.modules[module], name))
-
-
-def apply_to_array(step: RgbStep, image: Any) -> Any:
-    if isinstance(image, np.ndarray):
-        return apply_on(CPU, step, image)
-    if _is_a(image, "cupy", "ndarray"):
-        with image.device:
-            return apply_on(device_of(image), step, image)
-    if _is_a(image, "torch", "Tensor"):
-        return _apply_to_tensor(step, image)
+def _library(image: Any) -> str:
+    """Found without importing any."""
+    for module, name in (("numpy", "ndarray"), ("cupy", "ndarray"), ("torch", "Tensor")):
+        if module in sys.modules and isinstance(image, getattr(sys.modules[module], name)):
+            return module
     raise OptionError(f"the image must be a NumPy, CuPy or torch array, not {type(image).__name__}")
 
 
-def _apply_to_tensor(step: RgbStep, image: Any) -> Any:
+def apply_to_array(step: RgbStep, *images: Any, dtypes: Dtypes = EIGHT_BITS) -> Any:
+    library = _library(images[0])
+    if any((_library(image), image.device) != (library, images[0].device) for image in images[1:]):
+        raise OptionError("the images must be the same kind of array, on the same device")
+    check_images(images, dtypes)
+    if library == "numpy":
+        return apply_on(CPU, step, *images)
+    if library == "cupy":
+        with images[0].device:
+            return apply_on(device_of(images[0]), step, *images)
+    return _apply_to_tensors(step, images)
+
+
+def _apply_to_tensors(step: RgbStep, images: Sequence[Any]) -> Any:
     import torch
     from torch.utils.dlpack import from_dlpack
 
-    check_array(np.uint8 if image.dtype == torch.uint8 else image.dtype, tuple(image.shape))
-    if not image.is_cuda:
-        return torch.from_numpy(apply_on(CPU, step, image.numpy()))
-    device = gpu_device(image.device.index)
+    place = images[0].device
+    if place.type != "cuda":
+        return torch.from_numpy(apply_on(CPU, step, *[image.numpy() for image in images]))
+    device = gpu_device(place.index)
     cupy = device.xp
     # On torch's own stream, the kernels and the reuse of their memory are ordered with the caller's work.
-    handle = torch.cuda.current_stream(image.device).cuda_stream
+    handle = torch.cuda.current_stream(place).cuda_stream
     stream = SimpleNamespace(__cuda_stream__=lambda: (0, handle))
-    with cupy.cuda.Device(image.device.index), cupy.cuda.Stream.from_external(stream):
+    with cupy.cuda.Device(place.index), cupy.cuda.Stream.from_external(stream):
         # The copy is torch's own memory, which the caller's `record_stream` can protect.
-        return from_dlpack(apply_on(device, step, cupy.from_dlpack(image))).clone()
+        return from_dlpack(apply_on(device, step, *map(cupy.from_dlpack, images))).clone()
 
 
-def check_array(dtype: Any, shape: tuple[int, ...]) -> None:
-    if dtype != np.uint8:
-        raise OptionError(f"the image must be uint8, not {dtype}")
-    if len(shape) < 2 or shape[2:] not in ((), (1,), (3,)) or 0 in shape:
-        raise OptionError(f"the image must have the shape (height, width), or that with 1 or 3 channels, not {shape}")
-    if not limits.image_fits(*shape[:2]):
-        raise OptionError(f"the image has the shape {shape}; the limit is {limits.IMAGE_LIMIT}")
+@functools.cache
+def _dtype_name(dtype: Any) -> str:
+    return str(dtype).removeprefix("torch.")
 
 
-def apply_on(device: Device, step: RgbStep, image: Array) -> Array:
-    """Run `step` on an RGB or grey image. A grey one goes through as RGB, and its green channel comes back."""
-    check_array(image.dtype, image.shape)
-    xp = device.xp
-    if image.shape[2:] == (3,):
-        return step(device, xp.ascontiguousarray(image))
-    as_rgb = xp.ascontiguousarray(xp.broadcast_to(image.reshape(*image.shape[:2], 1), (*image.shape[:2], 3)))
-    return xp.ascontiguousarray(step(device, as_rgb)[:, :, 1]).reshape(image.shape)
+def check_images(images: Sequence[Any], dtypes: Dtypes) -> None:
+    for image in images:
+        shape = tuple(image.shape)
+        if _dtype_name(image.dtype) not in dtypes:
+            raise OptionError(f"the image must be {' or '.join(dtypes)}, not {image.dtype}")
+        if len(shape) < 2 or shape[2:] not in ((), (1,), (3,)) or 0 in shape:
+            raise OptionError(
+                f"the image must have the shape (height, width), or that with 1 or 3 channels, not {shape}"
+            )
+        if not limits.image_fits(*shape[:2]):
+            raise OptionError(f"the image has the shape {shape}; the limit is {limits.IMAGE_LIMIT}")
+        if image.dtype != images[0].dtype or shape[2:] != tuple(images[0].shape[2:]):
+            described = " and ".join(f"{each.dtype} {tuple(each.shape)}" for each in images)
+            raise OptionError(f"the images must have the same type and channels, not {described}")
+
+
+def apply_on(device: Device, step: RgbStep, *images: Array) -> Array:
+    """Run `step` on checked RGB or grey images. Grey ones go through as RGB, and the green channel comes back."""
+    xp, channels = device.xp, images[0].shape[2:]
+    if channels == (3,):
+        return step(device, *map(xp.ascontiguousarray, images))
+    as_rgb = [xp.broadcast_to(image.reshape(*image.shape[:2], 1), (*image.shape[:2], 3)) for image in images]
+    result = step(device, *map(xp.ascontiguousarray, as_rgb))
+    return xp.ascontiguousarray(result[:, :, 1]).reshape(*result.shape[:2], *channels)

@@ -25,16 +25,6 @@ from gses_stream.kernels.language import (
 from gses_stream.kernels.pixels import read_between_columns, read_between_rows
 
 PADDING_LEVEL = 114  # the grey that YOLO models are trained with
-# For each EXIF orientation: whether to transpose, and then the direction of the rows and of the columns.
-_ORIENTATIONS = {
-    2: (False, 1, -1),
-    3: (False, -1, -1),
-    4: (False, -1, 1),
-    5: (True, 1, 1),
-    6: (True, 1, -1),
-    7: (True, -1, -1),
-    8: (True, -1, 1),
-}
 
 
 class Placement(NamedTuple):
@@ -71,13 +61,6 @@ def move_boxes(
     moved[:, ::2] = sides * each.width / each.source_width + each.left
     moved[:, 1::2] = boxes[:, 1::2].astype(float) * each.height / each.source_height + each.top
     return moved, np.ravel(each.width * each.height / (each.source_width * each.source_height))
-
-
-def turn_upright(device: Device, image: Array, orientation: int) -> Array:
-    if orientation in _ORIENTATIONS:
-        transposed, down, across = _ORIENTATIONS[orientation]
-        image = (image.swapaxes(0, 1) if transposed else image)[::down, ::across]
-    return device.xp.ascontiguousarray(image)
 
 
 @helper

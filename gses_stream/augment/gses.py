@@ -62,8 +62,7 @@ class GSES:
             "fixed": options.flag("fixed", self.fixed),
             "class_aware": options.flag("class_aware", self.class_aware),
         }
-        for name, value in checked.items():
-            object.__setattr__(self, name, value)
+        options.settle(self, **checked)
 
     def __call__(self, image: _Image, *, seed: int) -> _Image:
         """Mutate a uint8 HWC or grey image, whatever `p` is. The seed also picks the distortion and severity."""

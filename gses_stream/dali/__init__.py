@@ -4,6 +4,6 @@ from gses_stream.errors import require
 
 require("nvidia.dali", "Streaming needs NVIDIA DALI")
 
-from gses_stream.dali.nodes import gses  # noqa: E402
+from gses_stream.dali.nodes import copy_blend, gses  # noqa: E402
 
-__all__ = ["gses"]
+__all__ = ["copy_blend", "gses"]

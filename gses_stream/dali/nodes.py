@@ -1,23 +1,43 @@
 """Operators as nodes of a user's DALI pipeline."""
 
+import functools
 import itertools
 import secrets
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
 
 from nvidia.dali import Pipeline, fn
 from nvidia.dali.data_node import DataNode
+from nvidia.dali.pipeline import do_not_convert
 
 from gses_stream import keys, options
-from gses_stream.augment.arrays import apply_on, check_array, device_of, require_cupy
+from gses_stream.augment.arrays import (
+    ANY_DEPTH,
+    EIGHT_BITS,
+    Dtypes,
+    RgbStep,
+    apply_on,
+    check_images,
+    device_of,
+    require_cupy,
+)
+from gses_stream.augment.copy_blend import CopyBlend, Direction, Shape
 from gses_stream.augment.gses import GSES
 from gses_stream.dali.workers import for_each
 from gses_stream.errors import OptionError
 from gses_stream.kernels.language import Array
 
+StepFor = Callable[[int], RgbStep | None]  # from a sample's key; None leaves the sample as it is
+_Function = TypeVar("_Function")
 _node_numbers: weakref.WeakKeyDictionary[Any, Iterator[int]] = weakref.WeakKeyDictionary()
+
+
+def _as_plain_python(function: _Function) -> _Function:
+    """With conditionals on, DALI would otherwise rewrite the code that runs for each batch."""
+    kept: _Function = do_not_convert(function)
+    return kept
 
 
 def _seed_from(pipeline: Any) -> int:
@@ -41,6 +61,39 @@ def _free_off_dalis_threads(pipeline: Any) -> None:
         pipeline.__class__ = type(kind.__name__, (kind,), {"__del__": _free})
 
 
+def _node(name: str, step_for: StepFor, seed: int | None, dtypes: Dtypes, *inputs: Any) -> Any:
+    pipeline = Pipeline.current()
+    if pipeline is None or not all(isinstance(each, DataNode) for each in inputs):
+        raise OptionError(
+            f"gs.dali.{name} takes nodes within a DALI pipeline's definition; for arrays, call the operator"
+        )
+    if len({each.device for each in inputs}) > 1:
+        raise OptionError(f"gs.dali.{name} needs both images on the same device")
+    node_seed = _seed_from(pipeline) if seed is None else options.seed(seed)
+    if inputs[0].device == "gpu":
+        require_cupy()
+    _free_off_dalis_threads(pipeline)
+    threads, sample_numbers = pipeline.num_threads, itertools.count()
+
+    def change_batch(*batches: list[Array]) -> list[Array]:
+        samples = list(zip(*batches, strict=True))
+        for images in samples:
+            check_images(images, dtypes)
+            if images[0].ndim != 3:
+                raise OptionError(f"gs.dali.{name} takes HWC images, not the shape {images[0].shape}")
+        results, device = list(batches[0]), device_of(batches[0][0])
+        steps = [step_for(keys.derive(node_seed, next(sample_numbers))) for _ in samples]
+
+        def change(place: int) -> None:
+            results[place] = apply_on(device, steps[place], *samples[place])  # type: ignore[arg-type]
+
+        for_each(device, threads, change, [place for place, step in enumerate(steps) if step])
+        return results
+
+    return fn.python_function(*inputs, function=change_batch, batch_processing=True, output_layouts="HWC")
+
+
+@_as_plain_python
 def gses(
     images: Any,
     *,
@@ -57,30 +110,29 @@ def gses(
     are those of `GSES`. `seed` defaults to one derived from the pipeline's.
     """
     operator = GSES(p=p, tau=tau, distortions=distortions, severities=severities, bandwidth=bandwidth)
-    pipeline = Pipeline.current()
-    if pipeline is None or not isinstance(images, DataNode):
-        raise OptionError("gs.dali.gses takes a node within a DALI pipeline's definition; for an array, call gs.GSES")
-    node_seed = _seed_from(pipeline) if seed is None else options.seed(seed)
-    if images.device == "gpu":
-        require_cupy()
-    _free_off_dalis_threads(pipeline)
-    threads, sample_numbers = pipeline.num_threads, itertools.count()
 
-    def mutate_batch(batch: list[Array]) -> list[Array]:
-        for image in batch:
-            check_array(image.dtype, image.shape)
-            if image.ndim != 3:
-                raise OptionError(f"gs.dali.gses takes HWC images, not the shape {image.shape}")
-        results, sample_keys = list(batch), [keys.derive(node_seed, next(sample_numbers)) for _ in batch]
-        chosen = [
-            place for place, key in enumerate(sample_keys) if keys.chance(keys.derive(key, keys.Use.CHOICE), operator.p)
-        ]
+    def step_for(key: int) -> RgbStep | None:
+        return operator.draw(key).apply if keys.chance(keys.derive(key, keys.Use.CHOICE), operator.p) else None
 
-        def mutate(place: int) -> None:
-            results[place] = apply_on(device_of(batch[place]), operator.draw(sample_keys[place]).apply, batch[place])
+    return _node("gses", step_for, seed, EIGHT_BITS, images)
 
-        if chosen:
-            for_each(device_of(batch[0]), threads, mutate, chosen)
-        return results
 
-    return fn.python_function(images, function=mutate_batch, batch_processing=True, output_layouts="HWC")
+@_as_plain_python
+def copy_blend(
+    degraded: Any,
+    clean: Any,
+    *,
+    p: float = CopyBlend.p,
+    patches: int = CopyBlend.patches,
+    shape: Shape = CopyBlend.shape,
+    side: tuple[float, float] | float = CopyBlend.side,
+    beta: tuple[float, float] | float = CopyBlend.beta,
+    direction: Direction = CopyBlend.direction,
+    seed: int | None = None,
+) -> Any:
+    """The new inputs for aligned uint8 or uint16 HWC pairs. The targets are `clean` as it is.
+
+    The options are those of `CopyBlend`. `seed` defaults to one derived from the pipeline's.
+    """
+    operator = CopyBlend(p=p, patches=patches, shape=shape, side=side, beta=beta, direction=direction)
+    return _node("copy_blend", lambda key: functools.partial(operator.apply, key), seed, ANY_DEPTH, degraded, clean)

@@ -75,7 +75,7 @@ _inherited: list["Stream[Any]"] = []
 
 
 class Stream(Generic[_Job]):
-    def __init__(self, jobs: Iterator[_Job], batch_size: int, gpu_index: int | None, threads: int) -> None:
+    def __init__(self, jobs: Iterator[_Job], batch_size: int, bits: int, gpu_index: int | None, threads: int) -> None:
         if _inherited:  # the fork may have copied DALI's lock on Python operators while it was held
             raise GsesError('this process was forked while a loader ran, so DALI would hang; start it with "spawn"')
         conveyor: _Conveyor[_Job] = _Conveyor(threads)
@@ -84,7 +84,10 @@ class Stream(Generic[_Job]):
             encoded = fn.external_source(conveyor.feed, dtype=types.UINT8, ndim=1, no_copy=True)
             decoder = "cpu" if gpu_index is None else "mixed"
             # Orientation is per sample, from the index. Fancy upsampling makes nvJPEG treat chroma as libjpeg does.
-            images = fn.decoders.image(encoded, device=decoder, adjust_orientation=False, jpeg_fancy_upsampling=True)
+            dtype = types.UINT8 if bits == 8 else types.UINT16
+            images = fn.decoders.image(
+                encoded, device=decoder, dtype=dtype, adjust_orientation=False, jpeg_fancy_upsampling=True
+            )
             pipeline.set_outputs(fn.python_function(images, function=conveyor.render, batch_processing=True))
         pipeline.build()
         self._conveyor, self._pipeline, self._gpu_index = conveyor, pipeline, gpu_index

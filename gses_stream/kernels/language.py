@@ -4,6 +4,7 @@ A kernel loops over `rows(height)`, and within a row over `lanes(width)`. On the
 ranges. On a GPU the rows are shared among blocks, and the lanes among the threads of a block.
 """
 
+import functools
 import math
 import types
 from collections.abc import Callable, Mapping
@@ -16,6 +17,7 @@ Array: TypeAlias = Any  # NumPy's or CuPy's
 # Inside a kernel an array is a flat pointer, with neither shape nor negative indices.
 Bytes: TypeAlias = Annotated[Any, np.uint8]
 Words: TypeAlias = Annotated[Any, np.uint16]
+Levels: TypeAlias = Annotated[Any, np.unsignedinteger]  # Bytes, or Words in `Kernel.for_levels_of`
 Ints: TypeAlias = Annotated[Any, np.int32]
 Floats: TypeAlias = Annotated[Any, np.float32]
 Key: TypeAlias = Annotated[int, "64 random bits"]
@@ -68,10 +70,17 @@ def helper(function: _Function) -> _Function:
 class Kernel(Generic[_Parameters]):
     """A function that `Device.run` can launch. Its annotations are its compiled signature."""
 
-    def __init__(self, function: Callable[_Parameters, None]) -> None:
+    def __init__(self, function: Callable[_Parameters, None], levels: type = np.uint8) -> None:
         self.function: Any = function
         self.parameters = [kind for name, kind in function.__annotations__.items() if name != "return"]
-        self.element_types = [_element_type(kind) for kind in self.parameters]
+        self.element_types = [levels if kind == Levels else _element_type(kind) for kind in self.parameters]
+
+    @functools.cached_property
+    def deep(self) -> "Kernel[_Parameters]":
+        return Kernel(self.function, np.uint16)
+
+    def for_levels_of(self, image: Array) -> "Kernel[_Parameters]":
+        return self if image.dtype == np.uint8 else self.deep
 
     def check(self, arguments: tuple[Any, ...]) -> None:
         """Compiled code sees bare pointers, so a wrong array has to be caught here."""

@@ -4,48 +4,30 @@ import os
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from pathlib import Path
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import msgspec
 import numpy as np
 import torch
 
 from gses_stream import options
-from gses_stream.augment.flip import Flip
 from gses_stream.augment.gses import GSES
-from gses_stream.dali.stream import Job, Stream
+from gses_stream.dali.stream import Stream
 from gses_stream.errors import OptionError
 from gses_stream.loaders import environment
-from gses_stream.plan import Entry, Plan, Position, Share, Step, rarest_classes
-from gses_stream.records import Id
+from gses_stream.loaders.job import AnySample, Job
+from gses_stream.plan import Plan, Position, Share, Step, rarest_classes
+from gses_stream.records import Id, Task
 from gses_stream.store.reader import Dataset
 
 STATE_VERSION = 1
+LOADER_NAMES = {
+    "detection": "DetectionLoader",
+    "classification": "ClassificationLoader",
+    "images": "ClassificationLoader",
+    "pairs": "RestorationLoader",
+}
 _Operator = TypeVar("_Operator")
-
-
-class Sample(msgspec.Struct, frozen=True, gc=False):
-    """Where one sample of a batch came from, and what was done to it."""
-
-    source: str
-    image_id: Id
-    distortion: str | None
-    severity: int | None
-    flipped: bool
-    padding: bool  # a repeat, added so that every rank has a full share of the last step
-
-    @classmethod
-    def of(cls, entry: Entry, image_id: Id, source: str, flipped: bool) -> Self:
-        distortion, severity = (entry.mutation.distortion, entry.mutation.severity) if entry.mutation else (None, None)
-        return cls(source, image_id, distortion, severity, flipped, entry.padding)
-
-
-class BatchJob(Job, Protocol):
-    following: Position
-    samples: list[Sample]
-
-    def collate(self) -> Any: ...
 
 
 class _State(msgspec.Struct):
@@ -55,23 +37,27 @@ class _State(msgspec.Struct):
     settings: dict[str, Any]
 
 
-def _checked_operators(augment: Any) -> tuple[GSES | Flip, ...]:
+def _checked_operators(augment: Any, kinds: tuple[type, ...]) -> tuple[Any, ...]:
     operators = tuple(augment) if isinstance(augment, Iterable) else () if augment is None else (augment,)
-    if not all(isinstance(operator, GSES | Flip) for operator in operators):
-        raise OptionError(f"augment must list operators, as in [gs.GSES(), gs.Flip()], not {augment!r}")
+    if not all(isinstance(operator, kinds) for operator in operators):
+        known = ", ".join(f"gs.{kind.__name__}()" for kind in kinds)
+        raise OptionError(f"augment must list operators from [{known}], not {augment!r}")
     if len({type(operator) for operator in operators}) < len(operators):
         raise OptionError("augment lists two operators of the same kind")
     return operators
 
 
-class Loader(ABC):
+class Loader(ABC, Generic[AnySample]):
+    _OPERATORS: ClassVar[tuple[type, ...]]
+    _TASKS: ClassVar[tuple[Task, ...]]
+
     def __init__(
         self,
         shards: str | os.PathLike[str],
         *,
         batch_size: int,
         size: int | None,
-        augment: Iterable[GSES | Flip],
+        augment: Iterable[object],
         train: bool,
         seed: int,
         device: str | int | torch.device | None,
@@ -81,27 +67,37 @@ class Loader(ABC):
     ) -> None:
         self.batch_size = options.whole("batch_size", batch_size, 1, 2**20)
         self.size = size
-        self.augment = _checked_operators(augment)
+        self.augment = _checked_operators(augment, self._OPERATORS)
         self.train = options.flag("train", train)
         self.seed = options.seed(seed)
         self.rank, self.world_size = environment.rank_and_world_size(rank, world_size)
         self.device = environment.device(device)
         self.num_threads = environment.thread_count(num_threads)
-        if not isinstance(shards, str | os.PathLike):
-            raise OptionError(f"shards must be the path of one folder, not {shards!r}")
-        self._dataset = Dataset(Path(shards).expanduser())
+        self._dataset = Dataset(options.path("shards", shards))
+        if (task := self._dataset.manifest.task) not in self._TASKS:
+            raise OptionError(f"{shards} is a dataset of the kind {task!r}; open it with gs.{LOADER_NAMES.get(task)}")
+        for shard in range(len(self._dataset.shard_paths)):
+            self._dataset.check_shard(shard)
         self.classes: list[str] = [entry["name"] for entry in self._dataset.manifest.classes]
         self.class_ids: list[Id] = [entry["id"] for entry in self._dataset.manifest.classes]
-        self.last_samples: list[Sample] = []
+        self.last_samples: list[AnySample] = []
         self._share = Share(self._make_plan(), self.batch_size, self.rank, self.world_size)
         self._position = Position(0, 0)
         self._resuming = False
-        self._stream: Stream[BatchJob] | None = None
-        self._stop_when_dropped: weakref.finalize[[], Loader] | None = None
+        self._stream: Stream[Job[AnySample]] | None = None
+        self._stop_when_dropped: weakref.finalize[[], Any] | None = None
 
     @abstractmethod
-    def _job_maker(self) -> Callable[[Step], BatchJob]:
+    def _job_maker(self) -> Callable[[Step], Job[AnySample]]:
         """Runs on the reading thread. It must not refer to the loader, which could then never be dropped."""
+
+    def _own_settings(self) -> dict[str, Any]:
+        """What else decides the samples, and so must match when a state is loaded."""
+        return {}
+
+    def _decoding(self) -> tuple[int, int]:
+        """The most images that one sample needs decoded, and with how many bits."""
+        return 1, 8
 
     def _operator(self, kind: type[_Operator]) -> _Operator | None:
         return next((operator for operator in self.augment if isinstance(operator, kind)), None)
@@ -141,8 +137,9 @@ class Loader(ABC):
         try:
             if self._stream is None or not self._stream.running:
                 jobs = map(self._job_maker(), self._share.steps(self._position))
-                largest_batch = min(self.batch_size, len(self._share.plan))
-                self._stream = Stream(jobs, largest_batch, self.device.index, self.num_threads)
+                images, bits = self._decoding()
+                largest_batch = images * min(self.batch_size, len(self._share.plan))
+                self._stream = Stream(jobs, largest_batch, bits, self.device.index, self.num_threads)
                 self._stop_when_dropped = weakref.finalize(self, self._stream.stop)
                 self._stream.start()
             job = self._stream.next()
@@ -170,6 +167,7 @@ class Loader(ABC):
 
     def _settings(self) -> dict[str, Any]:
         settings = {"dataset": self._dataset.fingerprint, "seed": self.seed, "train": self.train, "size": self.size}
+        settings |= self._own_settings()
         for operator in self.augment:
             settings |= {f"{type(operator).__name__}.{name}": value for name, value in vars(operator).items()}
         return msgspec.json.decode(msgspec.json.encode(settings), type=dict)

@@ -15,11 +15,11 @@ from gses_stream.augment.arrays import device_of
 from gses_stream.augment.flip import Flip
 from gses_stream.augment.gses import GSES
 from gses_stream.dali.workers import for_each
-from gses_stream.errors import DataError
 from gses_stream.kernels.language import Array
 from gses_stream.loaders import memory
-from gses_stream.loaders.base import BatchJob, Loader, Sample
+from gses_stream.loaders.base import Loader
 from gses_stream.loaders.detection_formats import FORMATS, Format, Objects
+from gses_stream.loaders.job import Job, Sample
 from gses_stream.plan import Step
 from gses_stream.store.layout import has_area
 from gses_stream.store.reader import Dataset
@@ -39,18 +39,16 @@ def _placements(
     ]
 
 
-class _DetectionJob:
-    """Making one reads the images, draws the geometry and moves the labels. Only the pixels are left."""
-
+class _DetectionJob(Job[Sample]):
     _pixels: torch.Tensor
 
     def __init__(
         self, dataset: Dataset, size: int | None, flip: Flip | None, form: Format, target: torch.device, step: Step
     ) -> None:
-        self._folder, self._form, self._target = dataset.folder, form, target
-        self.following = step.following
+        super().__init__(dataset, target, step)
+        self._form = form
         stored = dataset.samples[[entry.sample for entry in step.entries]]
-        self.encoded = dataset.read_images(stored)
+        self.encoded = dataset.read_members(stored)
         self._orientations = stored["orientation"].tolist()
         self._mutations = [entry.mutation for entry in step.entries]
         flips = [flip is not None and flip.draw(entry.key) for entry in step.entries]
@@ -73,10 +71,8 @@ class _DetectionJob:
 
         def render_sample(place: int) -> None:
             placement, mutation = self._placements[place], self._mutations[place]
-            image = geometry.turn_upright(device, images[place], self._orientations[place])
-            if image.shape != (placement.source_height, placement.source_width, 3):
-                source = self.samples[place].source
-                raise DataError(f"{source!r} in {self._folder} decodes to {image.shape}, not to its indexed size")
+            image = self._upright(images[place], self._orientations[place], *placement[:2], place)
+            image = device.xp.ascontiguousarray(image)
             image = mutation.apply(device, image) if mutation else image
             geometry.place(device, image, placement, canvases[starts[place] : starts[place + 1]])
 
@@ -88,11 +84,8 @@ class _DetectionJob:
     def collate(self) -> Any:
         return self._form.collate(memory.hand_over(self._pixels), self._objects, self._placements, self.samples)
 
-    def describe(self) -> str:
-        return f"these images in {self._folder}: {', '.join(repr(sample.source) for sample in self.samples)}"
 
-
-class DetectionLoader(Loader):
+class DetectionLoader(Loader[Sample]):
     """Streams images and boxes from shards. One pass over it is one epoch.
 
     Args:
@@ -108,6 +101,9 @@ class DetectionLoader(Loader):
         num_threads: Defaults to this rank's share of the cores, at most 16.
         format: "torchvision" yields `(images, targets)`; "yolo" yields Ultralytics' dict.
     """
+
+    _OPERATORS = (GSES, Flip)
+    _TASKS = ("detection", "images")
 
     def __init__(
         self,
@@ -138,6 +134,6 @@ class DetectionLoader(Loader):
             num_threads=num_threads,
         )
 
-    def _job_maker(self) -> Callable[[Step], BatchJob]:
+    def _job_maker(self) -> Callable[[Step], _DetectionJob]:
         form = FORMATS[self.format]
         return functools.partial(_DetectionJob, self._dataset, self.size, self._operator(Flip), form, self.device)

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from gses_stream.augment.geometry import Placement
-from gses_stream.loaders.base import Sample
+from gses_stream.loaders.job import Sample
 from gses_stream.loaders.memory import send
 
 

@@ -9,15 +9,18 @@ import numpy as np
 import xxhash
 
 FORMAT = "gses-stream"
-VERSION = 1
+VERSION = 2
 MANIFEST = "manifest.json"
 SAMPLES_FILE = "index-samples.npy"
 OBJECTS_FILE = "index-objects.npy"
 NAMES_FILE = "index-names.npy"
-INDEX_FILES = (SAMPLES_FILE, OBJECTS_FILE, NAMES_FILE)
+PAIRS_FILE = "index-pairs.npy"
+TILES_FILE = "index-tiles.npy"
+REQUIRED_INDEX_FILES = (SAMPLES_FILE, OBJECTS_FILE, NAMES_FILE)
 SHARD_PATTERN = f"shard-{'[0-9]' * 6}.tar"
 MAX_SHARDS = 10**6
 UNFINISHED = ".unfinished"
+REPLACED = f"{UNFINISHED}/replaced"
 
 MEMBER = np.dtype([("offset", "<u8"), ("bytes", "<u4"), ("xxh3", "<u8")])
 SPAN = np.dtype([("start", "<u8"), ("count", "<u4")])
@@ -34,8 +37,28 @@ SAMPLE = np.dtype(
     ]
 )
 OBJECT = np.dtype([("box", "<f4", 4), ("area", "<f4"), ("label", "<u4"), ("crowd", "?")])
+ALIGNMENT = np.dtype([(name, "<u4") for name in ("top", "left", "height", "width", "clean_top", "clean_left")])
+PAIR = np.dtype(
+    [
+        ("image", MEMBER),
+        ("width", "<u4"),
+        ("height", "<u4"),
+        ("orientation", "u1"),
+        ("name", SPAN),
+        ("aligned", ALIGNMENT),
+    ]
+)
+TILING = np.dtype([("table", MEMBER), ("channels", "u1"), ("bits", "u1")])
+INDEX_FILES: dict[str, np.dtype[Any]] = {
+    SAMPLES_FILE: SAMPLE,
+    OBJECTS_FILE: OBJECT,
+    NAMES_FILE: np.dtype(np.uint8),
+    PAIRS_FILE: PAIR,
+    TILES_FILE: TILING,
+}
 
 Checksum = xxhash.xxh3_64
+checksum = xxhash.xxh3_64_intdigest
 
 
 class Header(msgspec.Struct):
@@ -52,13 +75,18 @@ class Shard(msgspec.Struct):
     xxh3: str
 
 
-class Manifest(Header):
+class Manifest(Header, omit_defaults=True):
     task: str
     samples: int
     classes: list[dict[str, Any]]
     metadata: dict[str, Any]
     shards: list[Shard]
     index: dict[str, str]  # each file's checksum
+    storage: str = "original"
+    bits: int = 8  # of the deepest image
+    scale: int = 1  # of a pair's clean image to its degraded one
+    foreign: bool = False  # the shards may be another tool's tars
+    skipped: list[str] = []  # why each damaged image was left out
 
 
 def shard_name(number: int) -> str:

@@ -5,6 +5,8 @@ from typing import BinaryIO
 
 from gses_stream.store import layout
 
+END_BYTES = 2 * tarfile.BLOCKSIZE
+
 
 class TarWriter:
     def __init__(self, file: BinaryIO) -> None:
@@ -20,10 +22,10 @@ class TarWriter:
         offset = self.size
         self._write(content)
         self._write(bytes(-len(content) % tarfile.BLOCKSIZE))
-        return offset, len(content), layout.Checksum(content).intdigest()
+        return offset, len(content), layout.checksum(content)
 
     def finish(self) -> None:
-        self._write(bytes(2 * tarfile.BLOCKSIZE))
+        self._write(bytes(END_BYTES))
 
     def _write(self, content: bytes) -> None:
         self._file.write(content)

@@ -1,0 +1,70 @@
+"""The arguments of `convert`. Their names are the keywords of `gses_stream.convert`."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+_SHARED: dict[str, dict[str, Any]] = {
+    "--images": {"type": Path, "metavar": "DIR", "help": "the images' folder (default: found near the labels)"},
+    "--split": {"metavar": "NAME", "help": "such as train or val"},
+}
+
+
+def _format(formats: Any, name: str, summary: str, source: str, *shared: str) -> argparse.ArgumentParser:
+    parser: argparse.ArgumentParser = formats.add_parser(name, help=summary, description=f"Write shards {summary}.")
+    parser.add_argument("source", type=Path, nargs="+", metavar="SOURCE", help=source)
+    parser.add_argument("out", type=Path, metavar="OUT", help="a new or empty folder")
+    for option in shared:
+        parser.add_argument(option, **_SHARED[option])
+    writing = parser.add_argument_group("writing")
+    writing.add_argument("--shard-mb", type=float, metavar="MB", help="the size of a shard (default: 256)")
+    writing.add_argument(
+        "--storage",
+        choices=("original", "tiles"),
+        help="the files as they are (the default), or lossless tiles of which a crop reads only its own",
+    )
+    order = writing.add_mutually_exclusive_group()
+    order.add_argument("--seed", type=int, default=0, help="decides the stored order (default: 0)")
+    order.add_argument("--keep-order", action="store_true", help="store the images in the source's order")
+    writing.add_argument(
+        "--exif",
+        choices=("stored", "displayed"),
+        help="which way up to take a rotated photo whose declared size does not tell (default: by the format)",
+    )
+    writing.add_argument("--skip-damaged", action="store_true", help="leave out unusable images, and list them")
+    writing.add_argument(
+        "--overwrite", action="store_true", help="replace the dataset in OUT once the new one is whole"
+    )
+    writing.add_argument(
+        "--threads", type=int, metavar="N", help="images to check at once (default: one for each core)"
+    )
+    return parser
+
+
+def _add_alignment(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--scale", type=int, metavar="N", help="the clean images are N times as large (default: found)")
+    parser.add_argument(
+        "--centre-crop", "--center-crop", action="store_true", help="align a pair of unequal sizes by their centres"
+    )
+
+
+def add_formats(convert: argparse.ArgumentParser) -> None:
+    formats = convert.add_subparsers(dest="format", required=True)
+    _format(formats, "coco", "from COCO JSON", "an instances or keypoints file", "--images")
+
+    folders = _format(formats, "folders", "from a folder for each class, or from plain images", "the root", "--split")
+    folders.add_argument("--plain", action="store_true", help="don't take the folders for classes")
+
+    pairs = _format(
+        formats, "pairs", "from degraded and clean images", "the degraded images' folder, or a list of pairs"
+    )
+    pairs.add_argument(
+        "--clean", type=Path, action="append", metavar="DIR", help="the clean images' folder, or a list of them"
+    )
+    pairs.add_argument(
+        "--images", type=Path, metavar="DIR", help="where a list's paths start (default: its own folder)"
+    )
+    pairs.add_argument(
+        "--skip-unmatched", action="store_true", help="leave out images without a partner, and list them"
+    )
+    _add_alignment(pairs)

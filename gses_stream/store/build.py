@@ -1,0 +1,141 @@
+"""A dataset that is being written: its finished shards, and at the end its index and manifest."""
+
+import itertools
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from gses_stream.errors import DataError, OptionError
+from gses_stream.records import ExifRule, Record, Source
+from gses_stream.store import layout
+from gses_stream.store.index import Part, PartBuilder, save_index
+from gses_stream.store.samples import Outcome, Settings
+from gses_stream.store.staging import PART_SUFFIX, keep_only
+from gses_stream.store.tar import TarWriter
+
+Progress = Callable[[int], object]  # takes a number of records that are now done
+
+
+@dataclass(frozen=True)
+class Report:
+    """What a conversion wrote, and what it noticed on the way."""
+
+    manifest: layout.Manifest
+    image_folder: Path
+    exif: ExifRule
+    remarks: dict[str, int]  # from reading the source
+    reused_shards: int  # from a run that had stopped
+    objects: int = 0
+    images_without_objects: int = 0
+    clipped_boxes: int = 0
+    empty_boxes: int = 0
+    assumed_orientations: int = 0
+    transcoded_images: int = 0
+    trimmed_pairs: int = 0
+
+
+class Build:
+    def __init__(self, source: Source, staging: Path, settings: Settings, progress: Progress) -> None:
+        self.exif = settings.exif or source.exif
+        self._source, self._staging, self._settings, self._progress = source, staging, settings, progress
+        deciding = settings.shard_bytes, self.exif, settings.storage, settings.scale, settings.centre_crop
+        self._stamp = msgspec.msgpack.encode([layout.VERSION, *deciding])
+        self._parts: list[Part] = []
+        self._skipped: list[str] = []
+        self._scales: dict[int, str] = {}
+        self._stored = self._reused = 0
+
+    @property
+    def next_shard(self) -> Path:
+        if len(self._parts) == layout.MAX_SHARDS:
+            raise OptionError(f"the limit is {layout.MAX_SHARDS:,} shards; choose larger ones")
+        return self._staging / layout.shard_name(len(self._parts))
+
+    def reuse(self, records: Iterable[Record]) -> Iterator[Record]:
+        """Take over the shards that a stopped run made from the same input. Returns the records after them."""
+        unread = iter(records)
+        while part := Part.load(Path(f"{self.next_shard}{PART_SUFFIX}")):
+            held = list(itertools.islice(unread, part.records))
+            if not self._still_holds(part, held):
+                unread = itertools.chain(held, unread)
+                break
+            self._append(part)
+            self._progress(part.records)
+        self._reused = len(self._parts)
+        keep_only(self._staging, {part.shard.name for part in self._parts})
+        return unread
+
+    def _still_holds(self, part: Part, records: list[Record]) -> bool:
+        return (
+            (self._settings.skip_damaged or not part.skipped)
+            and part.stamp == layout.checksum(self._stamp + b"".join(record.stamp() for record in records))
+            and self.next_shard.exists()
+            and layout.file_checksum(self.next_shard) == part.shard.xxh3
+        )
+
+    def start_part(self) -> PartBuilder:
+        return PartBuilder(self._stamp)
+
+    def write_shard(self, outcomes: Iterator[Outcome], full_size: float) -> Part:
+        """Ends with the first sample that takes the shard to `full_size`."""
+        builder, path = self.start_part(), self.next_shard
+        with path.open("xb") as file:
+            tar = TarWriter(file)
+            for outcome in outcomes:
+                self._progress(1)
+                if sample := builder.take(outcome):
+                    key = f"{self._stored + len(builder.samples):09d}"
+                    builder.add(sample, [tar.add(f"{key}.{suffix}", each) for suffix, each in sample.members().items()])
+                    self._check_scales(builder.scales)
+                    if tar.size >= full_size:
+                        break
+            tar.finish()
+        return builder.finish(path.name, tar.size, tar.checksum.hexdigest())
+
+    def _check_scales(self, scales: dict[int, str]) -> None:
+        if len(both := scales | self._scales) > 1:
+            found = " and ".join(f"{name!r} has the scale {scale}" for scale, name in both.items())
+            raise DataError(f"{found}. A batch needs one scale, so convert each scale on its own")
+
+    def accept(self, part: Part, reusable: bool) -> None:
+        if not part.shard.samples:
+            self.next_shard.unlink()
+            self._skipped += part.skipped
+            return
+        if reusable:
+            part.save(Path(f"{self.next_shard}{PART_SUFFIX}"))
+        self._append(part)
+
+    def _append(self, part: Part) -> None:
+        self._check_scales(part.scales)
+        self._scales |= part.scales
+        self._parts.append(part)
+        self._skipped += part.skipped
+        self._stored += part.shard.samples
+
+    def finish(self, foreign: bool = False) -> Report:
+        source, storage = self._source, self._settings.storage
+        if not self._parts:
+            raise DataError(f"no image is usable: {self._skipped[0]}" if self._skipped else "there are no images")
+        manifest = layout.Manifest(
+            format=layout.FORMAT,
+            # The lowest version that describes the dataset, so that older releases open all that they can.
+            version=1 if (source.task, storage, foreign) == ("detection", "original", False) else 2,
+            task=source.task,
+            samples=self._stored,
+            classes=source.classes,
+            metadata=source.metadata,
+            shards=[part.shard for part in self._parts],
+            index=save_index(self._parts, self._staging),
+            storage=storage,
+            bits=max(part.bits for part in self._parts),
+            scale=next(iter(self._scales), 1),
+            foreign=foreign,
+            skipped=self._skipped,
+        )
+        (self._staging / layout.MANIFEST).write_bytes(msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
+        counts: Counter[str] = sum((Counter(part.counts) for part in self._parts), Counter())
+        return Report(manifest, source.image_folder, self.exif, source.remarks, self._reused, **counts)

@@ -1,0 +1,39 @@
+"""Finds and reads a dataset's manifest."""
+
+from pathlib import Path
+
+import msgspec
+
+from gses_stream.errors import DataError
+from gses_stream.store import layout
+
+
+def locate(folder: Path, name: str) -> Path:
+    """Where a dataset's file is. If a replacement was killed at its very end, the old files have moved aside."""
+    aside = folder / layout.REPLACED / name
+    return aside if not (folder / layout.MANIFEST).exists() and aside.exists() else folder / name
+
+
+def parse_manifest(content: bytes, place: object) -> layout.Manifest:
+    try:
+        text = content.decode("utf-8-sig")
+        header = msgspec.json.decode(text, type=layout.Header)
+        if header.format != layout.FORMAT or not 1 <= header.version <= layout.VERSION:
+            raise DataError(
+                f"{place} is in the format {header.format} {header.version}, and this release reads "
+                f"{layout.FORMAT} up to {layout.VERSION}; upgrade gses-stream"
+            )
+        return msgspec.json.decode(text, type=layout.Manifest)
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise DataError(f"{place} is damaged, or is not a gses-stream manifest: {error}") from error
+
+
+def read_manifest(folder: Path) -> layout.Manifest:
+    if not folder.is_dir():
+        raise DataError(f"{folder} is not a folder; name the one that `gses-stream convert` wrote")
+    path = locate(folder, layout.MANIFEST)
+    if not path.is_file():
+        if (folder / layout.UNFINISHED).exists():
+            raise DataError(f"the conversion into {folder} has not finished; if it was stopped, run it again")
+        raise DataError(f"{folder} holds no shards (it has no {layout.MANIFEST}); make them with `gses-stream convert`")
+    return parse_manifest(path.read_bytes(), path)

@@ -1,0 +1,95 @@
+"""Turns records into checked samples, several at a time."""
+
+import itertools
+import os
+from collections import deque
+from collections.abc import Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import msgspec
+
+from gses_stream.errors import DataError
+from gses_stream.records import ExifRule, Record
+from gses_stream.store.alignment import Alignment, align
+from gses_stream.store.images import CheckedImage, Storage, UnusableImageError, check_image
+
+_READ_AHEAD_PER_THREAD = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    seed: int | None = 0  # None keeps the source's order
+    shard_bytes: int = 256 * 10**6
+    exif: ExifRule | None = None  # None follows the source's format
+    storage: Storage = "original"
+    scale: int | None = None
+    centre_crop: bool = False
+    skip_damaged: bool = False
+    overwrite: bool = False
+    threads: int | None = None
+
+
+class Sample(NamedTuple):
+    record: Record  # with its labels in pixels
+    images: list[CheckedImage]  # the image, and then any clean one
+    alignment: Alignment | None
+
+    def members(self) -> dict[str, bytes]:
+        """Its files in a shard, by suffix: the images first, and then the labels."""
+        record, image = self.record, self.images[0]
+        labels = _describe(record, image) | {"annotations": [each.annotation for each in record.objects]}
+        if record.clean and self.alignment:
+            labels |= {"clean": _describe(record.clean, self.images[1]), "alignment": self.alignment._asdict()}
+        roles = ("degraded.", "clean.") if record.clean else ("",)
+        members = {role + each.extension: each.content for role, each in zip(roles, self.images, strict=True)}
+        members["json"] = msgspec.json.format(msgspec.json.encode(labels), indent=-1)
+        return members if record.label is None else members | {"cls": b"%d" % record.label}
+
+
+class Outcome(NamedTuple):
+    stamp: bytes  # of the record, taken before its files were read
+    result: Sample | str  # or why it is skipped
+
+
+def _describe(record: Record, image: CheckedImage) -> dict[str, object]:
+    return {"width": image.width, "height": image.height, "orientation": image.orientation, "image": record.image}
+
+
+def _check(record: Record, exif: ExifRule, settings: Settings) -> Sample:
+    image = check_image(record, exif, settings.storage)
+    if not record.clean:
+        return Sample(record.at_size(image.width, image.height), [image], None)
+    clean = check_image(record.clean, exif, settings.storage)
+    try:
+        sizes = (image.height, image.width), (clean.height, clean.width)
+        return Sample(record, [image, clean], align(*sizes, settings.scale, settings.centre_crop))
+    except ValueError as error:
+        raise DataError(
+            f"{record.place} is {image.width} x {image.height} and {record.clean.place} is "
+            f"{clean.width} x {clean.height}: {error}"
+        ) from error
+
+
+def _outcome(record: Record, exif: ExifRule, settings: Settings) -> Outcome:
+    stamp = record.stamp()
+    try:
+        return Outcome(stamp, _check(record, exif, settings))
+    except UnusableImageError as error:
+        if settings.skip_damaged:
+            return Outcome(stamp, str(error))
+        raise DataError(f"{error}. To leave such images out, pass --skip-damaged") from error
+
+
+def checked_in_order(records: Iterable[Record], exif: ExifRule, settings: Settings) -> Generator[Outcome]:
+    threads = settings.threads or len(os.sched_getaffinity(0))
+    pending: deque[Future[Outcome]] = deque()
+    unread = iter(records)
+    with ThreadPoolExecutor(threads) as pool:
+        while True:
+            room = threads * _READ_AHEAD_PER_THREAD - len(pending)
+            pending.extend(pool.submit(_outcome, record, exif, settings) for record in itertools.islice(unread, room))
+            if not pending:
+                return
+            yield pending.popleft().result()

@@ -1,0 +1,165 @@
+"""Train a small U-Net on paired shards with copy-blend, score it, and draw what it restores.
+
+    python pipelines/train_restorer.py shards/lol shards/lol-eval
+
+Start it with torchrun to train on several GPUs.
+"""
+
+import argparse
+import itertools
+import json
+import os
+import sys
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+from skimage.metrics import peak_signal_noise_ratio, structural_similarity
+from torch import nn
+from torch.nn import functional
+from torch.nn.parallel import DistributedDataParallel
+from torchvision.utils import save_image
+
+import gses_stream as gs
+
+PICTURED_PAIRS = 5
+PICTURE_WIDTH = 400
+BLENDS = {"copy-blend": [gs.CopyBlend()], "cutblur": [gs.CutBlur()], "cutout": [gs.Cutout()], "none": []}
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("train", type=Path, help="the training shards")
+    parser.add_argument("val", type=Path, help="the validation shards")
+    parser.add_argument("--blend", choices=BLENDS, default="copy-blend")
+    parser.add_argument("--steps", type=int, default=2000)
+    parser.add_argument("--batch-size", type=int, default=8, help="on each rank")
+    parser.add_argument("--size", type=int, default=96, help="a crop's side, in the clean image's pixels")
+    parser.add_argument("--crops", type=int, default=2, help="from each decoded pair")
+    parser.add_argument("--fraction", type=float, default=1.0, help="the share of the training pairs to use")
+    parser.add_argument("--channels", type=int, default=16, help="of the network's first level")
+    parser.add_argument("--lr", type=float, default=2e-3)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--out", type=Path, default=Path("runs/restorer"), help="a new folder for the results")
+    return parser.parse_args()
+
+
+def block(inputs: int, outputs: int) -> nn.Module:
+    return nn.Sequential(
+        nn.Conv2d(inputs, outputs, 3, padding=1),
+        nn.LeakyReLU(0.1),
+        nn.Conv2d(outputs, outputs, 3, padding=1),
+        nn.LeakyReLU(0.1),
+    )
+
+
+def enlarged(images: torch.Tensor, scale: int) -> torch.Tensor:
+    return images if scale == 1 else functional.interpolate(images, scale_factor=scale, mode="bicubic")
+
+
+class UNet(nn.Module):
+    """Predicts a correction to its input, for images of any size."""
+
+    def __init__(self, channels: int, scale: int) -> None:
+        super().__init__()
+        widths = [channels, 2 * channels, 4 * channels]
+        self.scale = scale
+        self.downs = nn.ModuleList(block(*pair) for pair in itertools.pairwise([3, *widths]))
+        self.ups = nn.ModuleList(block(wide + narrow, narrow) for wide, narrow in itertools.pairwise(widths[::-1]))
+        self.head = nn.Sequential(nn.Conv2d(channels, 3 * scale**2, 3, padding=1), nn.PixelShuffle(scale))
+
+    def forward(self, degraded: torch.Tensor) -> torch.Tensor:
+        levels = [self.downs[0](degraded)]
+        for down in list(self.downs)[1:]:
+            levels.append(down(functional.max_pool2d(levels[-1], 2, ceil_mode=True)))
+        features = levels.pop()
+        for up in self.ups:
+            finer = levels.pop()
+            features = up(torch.cat([functional.interpolate(features, finer.shape[2:]), finer], dim=1))
+        restored: torch.Tensor = enlarged(degraded, self.scale) + self.head(features)
+        return restored
+
+
+def train(model: nn.Module, loader: gs.RestorationLoader, steps: int, rate: float) -> None:
+    optimizer = torch.optim.Adam(model.parameters(), rate)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
+    batches = (batch for _ in itertools.count() for batch in loader)
+    for step, (degraded, clean) in enumerate(itertools.islice(batches, steps), start=1):
+        loss = functional.l1_loss(model(degraded), clean)
+        optimizer.zero_grad()
+        loss.backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        schedule.step()
+        if loader.rank == 0 and (step == 1 or step % 100 == 0):
+            print(f"step {step} of {steps}: L1 loss {loss.item():.4f}", flush=True)
+
+
+def quality(image: torch.Tensor, clean: torch.Tensor) -> tuple[float, float]:
+    """PSNR, and SSIM with the settings of Wang et al. (2004), over the RGB channels."""
+    pair = clean[0].double().cpu().numpy(), image[0].double().cpu().numpy()
+    window = {"gaussian_weights": True, "sigma": 1.5, "use_sample_covariance": False}
+    return peak_signal_noise_ratio(*pair, data_range=1), structural_similarity(
+        *pair, data_range=1, channel_axis=0, **window
+    )
+
+
+@torch.inference_mode()
+def evaluate(model: nn.Module, loader: gs.RestorationLoader, picture: Path) -> dict[str, float]:
+    """Mean scores on whole images. The picture has a row for each of the first pairs: input, result, target."""
+    scores: list[tuple[float, ...]] = []
+    rows = []
+    for degraded, clean in loader:
+        before, after = enlarged(degraded, loader.scale).clamp(0, 1), model(degraded).clamp(0, 1)
+        scores.append((*quality(before, clean), *quality(after, clean)))
+        if len(rows) < PICTURED_PAIRS:
+            size = max(PICTURE_WIDTH * clean.shape[2] // clean.shape[3], 1), PICTURE_WIDTH
+            rows.append(
+                torch.cat([functional.interpolate(each, size, mode="area") for each in (before, after, clean)], 3)
+            )
+    save_image(torch.cat(rows, dim=2), picture)
+    means = torch.tensor(scores).mean(dim=0).tolist()
+    return {
+        name: round(mean, 4) for name, mean in zip(("input_psnr", "input_ssim", "psnr", "ssim"), means, strict=True)
+    }
+
+
+def main(arguments: argparse.Namespace) -> None:
+    loader = gs.RestorationLoader(
+        arguments.train,
+        batch_size=arguments.batch_size,
+        size=arguments.size,
+        augment=[gs.Flip(), gs.QuarterTurn(), *BLENDS[arguments.blend]],
+        crops=arguments.crops,
+        fraction=arguments.fraction,
+        seed=arguments.seed,
+    )
+    val = gs.RestorationLoader(arguments.val, batch_size=1, train=False, world_size=1)
+    if loader.scale != val.scale:
+        sys.exit(f"{arguments.train} has the scale {loader.scale}, and {arguments.val} has {val.scale}")
+    if (arguments.out / "model.pt").exists():
+        sys.exit(f"{arguments.out} already holds a run; name another folder with --out")
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    on_gpu = loader.device.type == "cuda"
+    if on_gpu:
+        torch.cuda.set_device(loader.device)
+
+    torch.manual_seed(arguments.seed)
+    network = UNet(arguments.channels, loader.scale).to(loader.device)
+    if "RANK" in os.environ:
+        dist.init_process_group("nccl" if on_gpu else "gloo")
+    train(DistributedDataParallel(network) if dist.is_initialized() else network, loader, arguments.steps, arguments.lr)
+    if dist.is_initialized():
+        dist.destroy_process_group()
+    if loader.rank == 0:
+        torch.save(network.state_dict(), arguments.out / "model.pt")
+        scores = json.dumps(evaluate(network, val, arguments.out / "before-after.png"))
+        (arguments.out / "scores.json").write_text(scores + "\n")
+        print(scores)
+
+
+if __name__ == "__main__":
+    try:
+        main(parse_arguments())
+    except (gs.GsesError, OSError) as error:
+        sys.exit(f"error: {error}")
