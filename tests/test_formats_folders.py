@@ -74,7 +74,7 @@ def test_splits_are_kept_apart_and_share_their_classes(tmp_path, pattern, train,
     assert (labels(first), first.metadata) == (training, {"split": train})
     assert (labels(second), second.metadata) == (validation, {"split": val})
     assert classes(first) == classes(second) == ["ant", "bee", "cat"]
-    assert first.remarks == {"classes that only other splits have": 1}
+    assert first.remarks == {"classes that a split lacks, kept for the other splits": 1}
 
 
 def test_a_split_named_as_the_source_shares_its_classes_too(tmp_path):

@@ -9,17 +9,20 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 
 from gses_stream.errors import DataError
+from gses_stream.formats.entries import annotation_id, counted, in_id_order, refuse_fractions
 from gses_stream.formats.files import read_annotations
-from gses_stream.formats.image_folder import check_present, find_image_folder
+from gses_stream.formats.finder import slashed
+from gses_stream.formats.image_folder import find_image_folder, find_images
 from gses_stream.records import Id, Object, Record, Source
 
 _Entry = TypeVar("_Entry")
 _Finite = Annotated[float, msgspec.Meta(ge=-1e15, le=1e15)]
+_OTHER_TASKS = {"caption": "captions", "segments_info": "panoptic segments, whose masks are separate PNG files"}
 
 
 class _File(msgspec.Struct):
     images: list[msgspec.Raw]
-    categories: list[msgspec.Raw]
+    categories: list[msgspec.Raw] | None = None
     annotations: list[msgspec.Raw] = []
     info: Any = None
     licenses: Any = None
@@ -84,17 +87,19 @@ def _positions_by_id(path: Path, section: str, ids: Iterable[Id]) -> dict[str, i
     return positions
 
 
-def _id_order(text: str) -> tuple[int, Id]:
-    return (0, int(text)) if re.fullmatch(r"-?[0-9]{1,20}", text) else (1, text)
+def _refuse_other_tasks(path: Path, file: _File) -> None:
+    for fields in _parse(path, "annotations", file.annotations[:1], dict[str, msgspec.Raw]):
+        if "bbox" not in fields and (tasks := [task for field, task in _OTHER_TASKS.items() if field in fields]):
+            raise DataError(f"{path} holds {tasks[0]}; name an instances or keypoints file instead")
 
 
-def _classes(path: Path, entries: list[msgspec.Raw]) -> list[dict[str, Any]]:
-    """In the order of their ids, so that files which list the same categories agree on the labels."""
-    classes = [
+def _classes(path: Path, entries: list[msgspec.Raw] | None) -> list[dict[str, Any]]:
+    if entries is None:
+        raise DataError(f"{path} does not fit COCO's detection format: missing required field `categories`")
+    return in_id_order(
         msgspec.json.decode(entry) | {"id": category.id, "name": str(category.name)}
-        for entry, category in zip(entries, _parse(path, "categories", entries, _Category), strict=True)
-    ]
-    return sorted(classes, key=lambda entry: _id_order(str(entry["id"])))
+        for category, entry in zip(_parse(path, "categories", entries, _Category), entries, strict=True)
+    )
 
 
 def _objects_by_image(
@@ -116,29 +121,35 @@ def _objects_by_image(
     return objects
 
 
-def _refuse_fractions(path: Path, objects: list[list[Object]]) -> None:
-    sides = [max(each.box[2] - each.box[0], each.box[3] - each.box[1]) for group in objects for each in group]
-    if sides and 0 < max(sides) <= 1 and any(0 < side < 1 for side in sides):
-        raise DataError(f"{path}: no box is over one pixel wide. COCO boxes are in pixels, not fractions of the image")
+def _declared_size(image: _Image) -> tuple[int | None, int | None] | None:
+    return (image.width or None, image.height or None) if image.width or image.height else None
+
+
+def _repeats(values: Iterable[object]) -> int:
+    given = [value for value in values if value is not None]
+    return len(given) - len(set(given))
 
 
 def read_coco(path: Path, image_folder: Path | None = None) -> Source:
     file = _load(path)
+    _refuse_other_tasks(path, file)
+    classes = _classes(path, file.categories)
     images = list(_parse(path, "images", file.images, _Image))
     if not images:
         raise DataError(f"{path} lists no images")
-    classes = _classes(path, file.categories)
     objects = _objects_by_image(path, file, images, classes)
-    _refuse_fractions(path, objects)
-    names = [image.file_name.replace("\\", "/") for image in images]
+    names = [slashed(image.file_name) for image in images]
     folder = image_folder or find_image_folder(path, names)
-    check_present(folder, names)
     records = [
-        Record(image.id, image.file_name, folder / name, _declared_size(image), entry, group)
-        for image, name, entry, group in zip(images, names, file.images, objects, strict=True)
+        Record(image.id, image.file_name, found, _declared_size(image), entry, group)
+        for image, found, entry, group in zip(images, find_images(folder, names), file.images, objects, strict=True)
     ]
-    return Source(records, classes, {"info": file.info, "licenses": file.licenses}, folder)
-
-
-def _declared_size(image: _Image) -> tuple[int, int] | None:
-    return (image.width, image.height) if image.width and image.height else None
+    refuse_fractions(path, records)
+    remarks = {
+        "annotations whose id an earlier one has, all kept": _repeats(map(annotation_id, file.annotations)),
+        "images whose file an earlier one names, all kept": _repeats(names),
+        "images found under another spelling or path than their file_name": sum(
+            record.path != folder / name for record, name in zip(records, names, strict=True)
+        ),
+    }
+    return Source(records, classes, {"info": file.info, "licenses": file.licenses}, folder, remarks=counted(remarks))

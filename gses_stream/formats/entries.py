@@ -1,11 +1,23 @@
 """Makes and edits the COCO entries that records carry."""
 
+import re
 import unicodedata
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from gses_stream.errors import DataError
+from gses_stream.records import Id, Object, Record
+
+
+class _Identified(msgspec.Struct):
+    id: msgspec.Raw = msgspec.Raw(b"null")
+
+
+ORIENTED = "oriented boxes are not supported; export the labels as upright boxes"
+_ID = msgspec.json.Decoder(_Identified)
 _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 
@@ -25,6 +37,34 @@ def class_name(text: str) -> str:
 
 def categories(names: Iterable[str], first_id: int) -> list[dict[str, Any]]:
     return [{"id": number, "name": name} for number, name in enumerate(names, first_id)]
+
+
+def _id_order(category: dict[str, Any]) -> tuple[int, Id]:
+    text = str(category["id"])
+    return (0, int(text)) if re.fullmatch(r"-?[0-9]{1,20}", text) else (1, text)
+
+
+def in_id_order(classes: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
+    """So that files which list the same categories agree on the labels."""
+    return sorted(classes, key=_id_order)
+
+
+def coco_object(label: int, fields: dict[str, Any]) -> Object:
+    left, top, width, height = fields["bbox"]
+    return Object((left, top, left + width, top + height), fields["area"], label, False, entry(fields))
+
+
+def refuse_fractions(source: Path, records: Iterable[Record]) -> None:
+    boxes = (each.box for record in records for each in record.objects)
+    sides = [max(right - left, bottom - top) for left, top, right, bottom in boxes]
+    if sides and 0 < max(sides) <= 1 and any(0 < side < 1 for side in sides):
+        raise DataError(f"{source}: no box is over one pixel wide. Boxes must be pixels, not fractions of the image")
+
+
+def annotation_id(annotation: msgspec.Raw) -> str | None:
+    """As text, since tools write the same id as 7 in one place and as "7" in another."""
+    text = bytes(_ID.decode(annotation).id).decode()
+    return None if text == "null" else text.strip('"')
 
 
 def counted(remarks: Mapping[str, int]) -> dict[str, int]:

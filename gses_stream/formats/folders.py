@@ -81,7 +81,7 @@ def read_folders(root: Path, split: str | None = None, plain: bool = False) -> S
     named_like_splits = split_names(classes)
     remarks |= {
         "images beside the class folders, left out (see --plain)": len(loose),
-        "classes that only other splits have": len(classes) - len(set(classed.values())),
+        "classes that a split lacks, kept for the other splits": len(classes) - len(set(classed.values())),
         f"folders taken for classes, though named like splits: {some_of(named_like_splits)}": len(named_like_splits),
     }
     return Source(records, categories(classes, 0), metadata, root, "classification", "displayed", counted(remarks))

@@ -1,13 +1,13 @@
 """Finds the images that an annotation file names."""
 
+import functools
+import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from gses_stream.errors import DataError
-from gses_stream.formats.files import some_of
-
-_PROBED_NAMES = 64
+from gses_stream.formats.finder import Finder, absolute, is_foreign, probes, refuse_missing, tails
 
 
 def _usual_places(annotations: Path) -> list[list[Path]]:
@@ -24,25 +24,53 @@ def _usual_places(annotations: Path) -> list[list[Path]]:
     ]
 
 
+def _exact(folder: Path, name: str) -> Path | None:
+    return folder / name if os.path.isfile(folder / name) else None  # noqa: PTH113  # unlike Path's, it takes any name
+
+
+def _loose(finder: Finder, folder: Path, name: str) -> Path | None:
+    spellings = [*tails(name), name.rpartition("/")[2]] if is_foreign(name) else [name]
+    return next(filter(None, (finder.file(folder / spelling) for spelling in spellings)), None)
+
+
 def find_image_folder(annotations: Path, names: Sequence[str]) -> Path:
-    probes = names[:: -(-len(names) // _PROBED_NAMES)]
-    for tier in _usual_places(Path(os.path.abspath(annotations))):  # noqa: PTH100
+    tiers, sample = _usual_places(absolute(annotations)), probes(names)
+    ways: list[Callable[[Path, str], Path | None]] = [_exact, functools.partial(_loose, Finder())]
+    for locate, tier in itertools.product(ways, tiers):
         folders = [folder.resolve() for folder in tier if folder.is_dir()]
-        found = {folder: sum((folder / name).is_file() for name in probes) for folder in folders}
-        most = max(found.values(), default=0)
-        best = [folder for folder, count in found.items() if count == most]
-        if most and len(best) > 1 and not Path(probes[0]).is_absolute():
-            raise DataError(f"both {best[0]} and {best[1]} hold the images of {annotations}; choose with --images DIR")
-        if most:
-            return best[0]
+        found = {folder: {locate(folder, name) for name in sample} - {None} for folder in folders}
+        best = max(found, key=lambda folder: len(found[folder]), default=None)
+        if best and (files := found[best]):
+            if rivals := [folder for folder in found if len(found[folder]) == len(files) and found[folder] != files]:
+                raise DataError(
+                    f"both {best} and {rivals[0]} hold the images of {annotations}; choose with --images DIR"
+                )
+            return best
     raise DataError(
         f"found no image of {annotations} near it, such as {names[0]!r}; name their folder with --images DIR"
     )
 
 
-def check_present(folder: Path, names: Sequence[str]) -> None:
-    if not folder.is_dir():
+def check_folder(folder: Path | None) -> None:
+    if folder and not folder.is_dir():
         raise DataError(f"the image folder {folder} does not exist")
-    missing = [name for name in names if not (folder / name).is_file()]
-    if missing:
-        raise DataError(f"{len(missing):,} of {len(names):,} images are missing from {folder}: {some_of(missing)}")
+
+
+def check_present(folder: Path, names: Sequence[str]) -> None:
+    """For names that must be spelled as the files are."""
+    check_folder(folder)
+    refuse_missing(folder, [name for name in names if not _exact(folder, name)], len(names))
+
+
+def find_images(folder: Path, names: Sequence[str]) -> list[Path]:
+    check_folder(folder)
+    finder = Finder()
+    paths = {name: path for name in names if (path := _exact(folder, name))}
+    taken = set(paths.values()) if len(paths) < len(names) else set()
+    for name in names:
+        # A file that another name stands for is not this one, however alike the two are.
+        if name not in paths and (path := _loose(finder, folder, name)) and path not in taken:
+            paths[name] = path
+            taken.add(path)
+    refuse_missing(folder, [name for name in names if name not in paths], len(names))
+    return [paths[name] for name in names]

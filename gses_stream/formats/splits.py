@@ -1,6 +1,5 @@
 """Tells a dataset's splits by their names, and chooses one."""
 
-import os
 import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -76,7 +75,7 @@ def split_folders(files: Sequence[str]) -> Splits:
 
 def sibling_splits(folder: Path) -> list[Path]:
     """`val` and `test`, for the folder `train`."""
-    folder = Path(os.path.abspath(folder))  # noqa: PTH100
+    folder = folder.absolute()
     own = _parse(folder.name)
     if not own.kind:
         return []
