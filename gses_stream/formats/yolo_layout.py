@@ -1,5 +1,6 @@
 """Finds the images of a YOLO split, and their label files."""
 
+import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
@@ -27,7 +28,8 @@ _IMAGE_FOLDERS = ("images", "jpegimages", "image", "imgs", "img")
 
 
 def _label_folders(folder: Path) -> list[Path]:
-    mirrors = [*swapped(folder, _IMAGE_FOLDERS, "labels"), *swapped(folder.resolve(), _IMAGE_FOLDERS, "labels")]
+    spellings = [folder, folder.resolve()] if os.path.isdir(folder) else [folder]  # noqa: PTH112
+    mirrors = [mirror for each in spellings for mirror in swapped(each, _IMAGE_FOLDERS, "labels")]
     return [*mirrors, folder, folder / "labels", folder.parent / "labels"]
 
 
@@ -105,13 +107,17 @@ class Split:
 
     def _add_listed(self, path: Path, lines: list[str]) -> None:
         missing = []
-        for written, names in by_folder(map(slashed, lines)).items():
+        listed_in: dict[Path, str] = {}
+        for written, names in by_folder(slashed(line).removeprefix("./") for line in lines).items():
             places = self._places(written, [path.parent, *self._config.roots])
             folder = self._first_holding(self._image_places(written, places), probes(names))
             folder = folder or self._given or find_image_folder(path, names)
             found = {name: self._finder.child(folder, name) for name in names}
             missing += [f"{written}/{name}" if written else name for name in found if not found[name]]
             present = [spelling for name in names if (spelling := found[name])]
+            for image in (folder / name for name in present):
+                if (other := listed_in.setdefault(image, written)) != written:
+                    raise DataError(f"{path}: lines in {other!r} and in {written!r} both lead to {image}; mend them")
             self._add_images(folder, present, [folder] if folder in places else [*places, folder])
         refuse_missing(path, missing, len(lines))
 
