@@ -9,7 +9,7 @@ from gses_stream.formats.voc import read_voc
 
 CAT, DOG = ("cat", 1, 2, 11, 22), ("dog", 1, 2, 11, 22)
 A_CAT, A_DOG = voc_xml(voc_object()), voc_xml(voc_object("dog"))
-NO_FILE = "images with no XML file, taken to have no objects"
+NO_FILE = "images with no XML file or an empty one, taken to have no objects"
 PUBLISHED = {
     "Annotations/a.xml": A_DOG,
     "Annotations/b.xml": A_CAT,
@@ -160,7 +160,8 @@ def test_the_declared_size(tmp_path, size, declared):
 
 
 def test_an_empty_file_is_a_background(tmp_path):
-    assert boxes(single(tmp_path, "")) == {"a.jpg": []}
+    source = single(tmp_path, "")
+    assert (boxes(source), source.remarks) == ({"a.jpg": []}, {NO_FILE: 1})
 
 
 ROTATION = "<attributes><attribute><name>rotation</name><value>{}</value></attribute></attributes>"

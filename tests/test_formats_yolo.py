@@ -142,6 +142,7 @@ def test_other_rows_of_four_corners_are_polygons(root, rows, yaml, counted):
     [
         ("names: [no, 007, 1.10, null, 'a: b']", {0: "no", 1: "007", 2: "1.10", 3: "null", 4: "a: b"}),
         ("names: {10: z, '1': a}", {1: "a", 10: "z"}),
+        ("names:\n\xa0\xa00:\xa0a\n\xa0\xa01:\xa0b", {0: "a", 1: "b"}),
         ("nc: 2", {0: "class_0", 1: "class_1"}),
         ("mine: &pets [cat, dog]\nnames: *pets", {0: "cat", 1: "dog"}),
     ],
@@ -218,6 +219,7 @@ def test_a_bad_row_is_refused_with_its_file_and_line(root, row, yaml, message):
 ALIASES = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(20))
 BAD_YAML = {
     "names no classes": "",
+    "a name under `names`: 1": "names:\n  0: cat\n  1:",
     "`nc` 3 but 2 class names": NAMES + "nc: 3",
     r"\$\.nc": "nc: 1000000000",
     r"\$\.names": "names: [[cat]]",

@@ -15,7 +15,7 @@ from gses_stream.formats.image_folder import check_folder
 from gses_stream.formats.label_files import content_lines
 from gses_stream.formats.splits import sibling_splits, split_metadata
 from gses_stream.formats.voc_layout import XML, find_layout, image_folder_of, images_of, own_image_folders
-from gses_stream.formats.voc_xml import VocFile, VocObject
+from gses_stream.formats.voc_xml import VocFile, VocObject, is_empty
 from gses_stream.records import Record, Source
 
 _NOT_CLASSES = ("background", "_background_", "__background__", "__ignore__")
@@ -62,7 +62,7 @@ class _Dataset:
         for name in names:
             image_id = posixpath.join(subfolder, name)
             found = folder and self._finder.with_stem(folder, name, XML)
-            if not (folder and found):
+            if not (folder and found) or is_empty(folder / found[0]):
                 yield name, _Sample(image_id)
             elif (file := VocFile(folder / found[0])).root_tag == "annotation":
                 file_name = posixpath.basename(slashed(file.file_name))
@@ -113,7 +113,7 @@ class _Dataset:
         paths = [self.layout.xml_folder / name for name in self.layout.all_files]
         paths += [folder / name for folder in sibling_splits(self.layout.root) for name in files_under(folder, XML)]
         for path in paths:
-            if path not in read:
+            if path not in read and not is_empty(path):
                 used |= VocFile(path).class_names()
         return list(dict.fromkeys([*self._declared_classes(), *sorted(used)]))
 
@@ -147,7 +147,9 @@ def read_voc(root: Path, split: str | None = None, image_folder: Path | None = N
     remarks = {
         "objects marked difficult, kept like any other": sum(bool(each.fields["difficult"]) for each in objects),
         "boxes whose corners were swapped, put in order": sum(each.had_swapped_corners for each in objects),
-        "images with no XML file, taken to have no objects": sum(not each.xml for each in dataset.samples.values()),
+        "images with no XML file or an empty one, taken to have no objects": sum(
+            not each.xml for each in dataset.samples.values()
+        ),
         **dataset.remarks,
     }
     metadata = split_metadata(dataset.layout.split)

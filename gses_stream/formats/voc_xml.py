@@ -47,9 +47,6 @@ class VocObject(NamedTuple):
 
 
 def _parse(path: Path) -> _Element:
-    content = small(path).read_bytes()
-    if not content.strip():
-        return _Element("annotation", 1)
     parser = expat.ParserCreate()
     open_elements = [_Element("", 0)]
 
@@ -69,7 +66,7 @@ def _parse(path: Path) -> _Element:
     parser.CharacterDataHandler = lambda text: open_elements[-1].pieces.append(text)
     parser.EntityDeclHandler = parser.AttlistDeclHandler = parser.SkippedEntityHandler = refuse_entities
     try:
-        parser.Parse(content, True)
+        parser.Parse(small(path).read_bytes(), True)
     except (expat.ExpatError, ValueError, LookupError) as error:  # the last two are for an unknown encoding
         raise DataError(f"{path} is not valid XML: {error}. Mend it, and save it as UTF-8") from error
     return open_elements[0].children[0]
@@ -81,6 +78,10 @@ def _plain(element: _Element) -> Any:
     for child in element.children:
         values.setdefault(child.tag, []).append(_plain(child))
     return {tag: group if len(group) > 1 else group[0] for tag, group in values.items()} or element.text
+
+
+def is_empty(path: Path) -> bool:
+    return path.stat().st_size == 0
 
 
 class VocFile:

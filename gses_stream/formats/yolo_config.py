@@ -46,7 +46,7 @@ class _Ultralytics(msgspec.Struct):
 
 def _check_count(path: Path, key: str, count: object, classes: Sequence[object]) -> None:
     if not classes:
-        raise DataError(f"{path} names no classes; give their `names`")
+        raise DataError(f"{path} names no classes; list them")
     if count is not None and str(count) != str(len(classes)):
         raise DataError(f"{path} has `{key}` {count} but {len(classes)} class names; make them agree")
 
@@ -65,6 +65,8 @@ def _yaml_classes(path: Path, file: _Ultralytics) -> list[dict[str, Any]]:
     names = file.names or [f"class_{number}" for number in range(file.nc or 0)]
     numbered = sorted(names.items()) if isinstance(names, dict) else list(enumerate(names))
     _check_count(path, "nc", file.nc, numbered)
+    if unnamed := [number for number, name in numbered if not name]:
+        raise DataError(f"{path}: give these classes a name under `names`: {some_of(unnamed)}")
     keypoints = file.kpt_shape[0] if file.kpt_shape else 0
     if len(numbered) * max(keypoints, 1) > limits.MAX_CLASSES:
         raise DataError(f"{path} is past the limit of {limits.MAX_CLASSES:,} classes, or keypoints of all classes")

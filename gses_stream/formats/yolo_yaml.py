@@ -53,7 +53,8 @@ def _check_limits(path: Path, text: str) -> None:
 
 def read_yaml(path: Path) -> dict[str, Any]:
     """Keys without a value are left out."""
-    text = read_text(small(path)).expandtabs()  # YAML forbids the tabs that editors indent with
+    # Editors indent with tabs, and web pages with no-break spaces. YAML takes neither.
+    text = read_text(small(path)).expandtabs().replace("\N{NO-BREAK SPACE}", " ")
     try:
         _check_limits(path, text)
         content = yaml.load(text, _Loader)
