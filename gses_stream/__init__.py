@@ -13,12 +13,15 @@ if TYPE_CHECKING:
     from gses_stream.augment.gses import GSES
     from gses_stream.conversion import convert
     from gses_stream.distortions import DISTORTIONS
+    from gses_stream.loaders.classification import ClassificationLoader
     from gses_stream.loaders.detection import DetectionLoader
     from gses_stream.loaders.restoration import RestorationLoader
+    from gses_stream.remote import Remote
 
 __all__ = [
     "DISTORTIONS",
     "GSES",
+    "ClassificationLoader",
     "CopyBlend",
     "CutBlur",
     "Cutout",
@@ -28,6 +31,7 @@ __all__ = [
     "GsesError",
     "OptionError",
     "QuarterTurn",
+    "Remote",
     "RestorationLoader",
     "SetupError",
     "VerticalFlip",
@@ -38,6 +42,7 @@ __all__ = [
 
 # Imported on first use, so that converting shards loads neither torch nor DALI.
 _HOMES = {
+    "ClassificationLoader": "loaders.classification",
     "CopyBlend": "augment.copy_blend",
     "CutBlur": "augment.copy_blend",
     "Cutout": "augment.copy_blend",
@@ -46,6 +51,7 @@ _HOMES = {
     "Flip": "augment.flip",
     "GSES": "augment.gses",
     "QuarterTurn": "augment.flip",
+    "Remote": "remote",
     "RestorationLoader": "loaders.restoration",
     "VerticalFlip": "augment.flip",
     "convert": "conversion",

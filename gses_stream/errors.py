@@ -15,6 +15,14 @@ class DataError(GsesError):
     """Source files or shards are missing, damaged or inconsistent."""
 
 
+class SampleError(DataError):
+    """One sample cannot be read."""
+
+    def __init__(self, message: str, number: int = -1) -> None:
+        super().__init__(message)
+        self.number = number
+
+
 class SetupError(GsesError, ImportError):
     """A package that the job needs is not installed."""
 

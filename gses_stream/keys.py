@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 Keys = NDArray[np.uint64]
 _MASK = 2**64 - 1
+_RUN = 2**14  # keeps temporary arrays in the processor's cache
 
 
 class Use(IntEnum):
@@ -34,6 +35,9 @@ class Use(IntEnum):
     DIRECTION = 19
     FRACTION = 20
     DEGRADATION = 21
+    PARTNER = 22
+    REPLACEMENT = 23
+    RESIZED_CROP = 24
 
 
 def _scramble(key: Any) -> Any:
@@ -60,8 +64,22 @@ def uniform(key: int, positions: NDArray[np.integer]) -> NDArray[np.float64]:
     return ((derive_each(key, positions) >> 12).astype(np.float64) + 0.5) / 2**52
 
 
-def permutation(key: int, count: int) -> NDArray[np.intp]:
-    return np.argsort(derive_each(key, np.arange(count)))
+def _unscramble(keys: Keys) -> Keys:
+    keys = (keys ^ (keys >> 31) ^ (keys >> 62)) * pow(0x94D049BB133111EB, -1, 2**64)
+    keys = (keys ^ (keys >> 27) ^ (keys >> 54)) * pow(0xBF58476D1CE4E5B9, -1, 2**64)
+    return (keys ^ (keys >> 30) ^ (keys >> 60)) - 0x9E3779B97F4A7C15
+
+
+def permutation(key: int, count: int) -> NDArray[np.int32]:
+    """The positions in the order of their hashes. Sorting the hashes and undoing them is far quicker than argsort."""
+    hashes, order = np.empty(count, np.uint64), np.empty(count, np.int32)
+    runs = [slice(start, min(start + _RUN, count)) for start in range(0, count, _RUN)]
+    for run in runs:
+        hashes[run] = derive_each(key, np.arange(run.start, run.stop))
+    hashes.sort()
+    for run in runs:
+        order[run] = _unscramble(hashes[run]) ^ np.uint64(key)
+    return order
 
 
 def chance(key: int, probability: float) -> bool:

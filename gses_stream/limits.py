@@ -15,6 +15,8 @@ MAX_CLASSES = 10**6
 MAX_LETTERBOX = 8192
 MAX_PATCHES = 10_000
 MAX_CROPS = 10_000
+# The plan numbers an epoch's entries with 31 bits, and GSES may double them.
+MAX_SAMPLES = 10**9
 
 
 def image_fits(height: int, width: int) -> bool:

@@ -1,7 +1,7 @@
 """What an epoch holds, in which order, and each rank's part of it: a pure function of the seed and the epoch."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,8 +12,9 @@ from gses_stream import keys
 from gses_stream.augment.gses import GSES
 from gses_stream.augment.mutation import Mutation
 from gses_stream.keys import Use
+from gses_stream.orders import Groups, Streams
 
-Indices = NDArray[np.intp]
+Indices = NDArray[np.integer]
 
 
 class Position(NamedTuple):
@@ -27,20 +28,35 @@ class Entry(NamedTuple):
     key: int  # for the draws of the other operators
     padding: bool
     crop: int  # which of the sample's crops this is
+    position: int
 
 
 class Step(NamedTuple):
     entries: list[Entry]
+    start: int  # the entries that were delivered before it
     following: Position
+    epoch: "Epoch"
+    usable: Callable[[int], bool] = lambda sample: True
+
+    def partner(self, entry: Entry, number: int) -> Entry:
+        """The entry's n-th companion in the epoch, for a mosaic or a mix. Ranks and batch sizes play no part."""
+        return self.epoch.nearby(entry, keys.derive(entry.key, Use.PARTNER, number), self.usable)
 
 
-def rarest_classes(labels: Indices, owners: Indices, sample_count: int) -> Indices:
-    """For each sample, the rank of its class that fewest samples hold. Samples without objects rank last."""
-    class_count = int(labels.max(initial=-1)) + 1
-    held = np.unique(owners * class_count + labels) % max(class_count, 1)
-    rarity = np.bincount(held, minlength=class_count).argsort(kind="stable").argsort()
-    strata = np.full(sample_count, class_count)
-    np.minimum.at(strata, owners, rarity[labels])
+def rarest_classes(
+    objects: Callable[[], Iterable[tuple[Indices, Indices]]], class_count: int, sample_count: int
+) -> Indices:
+    """For each sample, the rank of its class that fewest samples hold. Samples without objects rank last.
+
+    `objects` gives labels and their samples, in runs that do not part a sample's objects.
+    """
+    holders = np.zeros(class_count, np.intp)
+    for labels, owners in objects():
+        holders += np.bincount(np.unique(owners * class_count + labels) % max(class_count, 1), minlength=class_count)
+    rarity = holders.argsort(kind="stable").argsort().astype(np.int32)
+    strata = np.full(sample_count, class_count, np.int32)
+    for labels, owners in objects():
+        np.minimum.at(strata, owners, rarity[labels])
     return strata
 
 
@@ -53,14 +69,18 @@ class Plan:
     strata: Indices | None = None
     fraction: float = 1.0
     crops: int = 1  # each entry comes this many times in a row
+    subset: Indices | None = None  # the only samples that may take part, in rising order
+    streams: Streams | None = None  # None shuffles globally
+    groups: Groups | None = None
 
     @functools.cached_property
     def used(self) -> Indices:
         """The samples that take part. With one seed, a smaller fraction is within a larger one."""
+        samples = np.arange(self.sample_count, dtype=np.int32) if self.subset is None else self.subset
         if self.fraction == 1:
-            return np.arange(self.sample_count)
-        shuffled = keys.permutation(keys.derive(self.seed, Use.FRACTION), self.sample_count)
-        return np.sort(shuffled[: max(round(self.fraction * self.sample_count), 1)])
+            return samples
+        shuffled = keys.permutation(keys.derive(self.seed, Use.FRACTION), len(samples))
+        return samples[np.sort(shuffled[: max(round(self.fraction * len(samples)), 1)])]
 
     @functools.cached_property
     def mutated_count(self) -> int:
@@ -76,7 +96,7 @@ class Plan:
     def chosen(self, draw: int) -> Indices:
         """The places in `used` that yield a mutated sample, in the order in which they take the distortions."""
         if not self.mutated_count:
-            return np.arange(0)
+            return np.arange(0, dtype=np.int32)
         count = len(self.used)
         shuffled = keys.permutation(keys.derive(self.seed, Use.CHOICE, draw), count)
         if self.strata is None:
@@ -94,28 +114,56 @@ class Epoch:
         self._plan = plan
         number = number if plan.train else 0
         draw = 0 if plan.gses and plan.gses.fixed else number
-        chosen, count = plan.chosen(draw), len(plan) // plan.crops
+        chosen = plan.chosen(draw)
         self._samples = np.concatenate([plan.used, plan.used[chosen]]) if plan.appends else plan.used
-        self._turns = np.full(count, -1, np.int32)
-        self._turns[slice(len(plan.used), None) if plan.appends else chosen] = np.arange(plan.mutated_count)
+        self._turns = None
+        if not plan.appends and len(chosen):
+            self._turns = np.full(len(plan.used), -1, np.int32)
+            self._turns[chosen] = np.arange(len(chosen), dtype=np.int32)
+        del chosen
         # Each draw carries on from the last one's turn, so the distortions left short rotate.
         self._first_turn = keys.derive(plan.seed, Use.CELL) + draw * plan.mutated_count
         self._pixel_key = keys.derive(plan.seed, Use.PIXELS, draw)
         self._entry_key = keys.derive(plan.seed, Use.ENTRY, number)
-        order_key = keys.derive(plan.seed, Use.EPOCH_ORDER, number)
-        self._order = keys.permutation(order_key, count) if plan.train else np.arange(count)
+        self._order = self._ordered(keys.derive(plan.seed, Use.EPOCH_ORDER, number))
+
+    def _ordered(self, key: int) -> Indices:
+        plan, count = self._plan, len(self._samples)
+        if not plan.train:
+            return np.arange(count, dtype=np.int32)
+        order = plan.streams.order(key, self._samples) if plan.streams else keys.permutation(key, count)
+        return plan.groups.regroup(order, self._samples) if plan.groups else order
+
+    def _numbers(self, positions: Indices) -> Indices:
+        return self._order[positions % len(self._plan) // self._plan.crops]
+
+    def samples(self, positions: Indices) -> Indices:
+        return self._samples[self._numbers(positions)]
 
     def entries(self, positions: Indices) -> list[Entry]:
         """Positions past the end wrap round, as padding."""
-        places, crops = np.divmod(positions % len(self._plan), self._plan.crops)
-        numbers, gses = self._order[places], self._plan.gses
+        plan, numbers, gses = self._plan, self._numbers(positions), self._plan.gses
         samples = self._samples[numbers].tolist()
+        turns = numbers - len(plan.used) if self._turns is None else self._turns[numbers]
         mutations = [
             gses.mutation(self._first_turn + turn, keys.derive(self._pixel_key, sample)) if gses and turn >= 0 else None
-            for sample, turn in zip(samples, self._turns[numbers].tolist(), strict=True)
+            for sample, turn in zip(samples, turns.tolist(), strict=True)
         ]
-        entry_keys, paddings = keys.derive_each(self._entry_key, numbers), positions >= len(self._plan)
-        return list(map(Entry, samples, mutations, entry_keys.tolist(), paddings.tolist(), crops.tolist()))
+        columns = keys.derive_each(self._entry_key, numbers), positions >= len(plan), positions % plan.crops, positions
+        return list(map(Entry, samples, mutations, *(column.tolist() for column in columns)))
+
+    def nearby(self, entry: Entry, key: int, usable: Callable[[int], bool]) -> Entry:
+        """A random usable entry. With remote data it is one whose bytes the node has at about the same time."""
+        plan, count = self._plan, len(self._order)
+        place = entry.position % len(plan) // plan.crops
+        for attempt in range(10_000):
+            key = keys.derive(key, attempt)
+            # After a few tries, the neighbours are likely to be as bad as the entry.
+            other = plan.streams.near(place, count, key) if plan.streams and attempt < 8 else keys.below(key, count)
+            (found,) = self.entries(np.array([other * plan.crops + entry.crop]))
+            if usable(found.sample):
+                return found
+        return entry
 
 
 @dataclass(frozen=True)
@@ -136,14 +184,21 @@ class Share:
     def __len__(self) -> int:
         return -(-len(self.positions(0)) // self.batch_size)
 
-    def _in_runs(self, dealt: range) -> Indices:
-        """As many positions of the same step, but adjacent ones, so that one rank cuts a sample's crops."""
-        first, total = dealt.start - self.rank, len(self.plan)
-        each, extra = divmod(min(self.batch_size * self.world_size, total - first), self.world_size)
-        positions = np.array(dealt)
-        real = positions < total
-        positions[real] = first + self.rank * each + min(self.rank, extra) + np.arange(real.sum())
-        return positions
+    @property
+    def deals_in_turn(self) -> bool:
+        return self.plan.crops == 1 and not self.plan.groups
+
+    def dealt(self, positions: range) -> Indices:
+        """What the rank takes for some whole steps of `positions`."""
+        dealt = np.arange(positions.start, positions.stop, positions.step)
+        if self.deals_in_turn:
+            return dealt
+        # As many from each step, but adjacent ones, so that a sample's crops or a group stay with one rank.
+        total, global_batch = len(self.plan), self.batch_size * self.world_size
+        steps, places = np.divmod(np.arange(len(dealt)), self.batch_size)
+        firsts = positions.start - self.rank + steps * global_batch
+        each, extra = np.divmod(np.minimum(global_batch, total - firsts), self.world_size)
+        return np.where(dealt < total, firsts + self.rank * each + np.minimum(self.rank, extra) + places, dealt)
 
     def steps(self, start: Position) -> Iterator[Step]:
         """Every step from `start` on, through all later epochs."""
@@ -152,8 +207,9 @@ class Share:
             epoch = Epoch(self.plan, number)
             while remaining:
                 batch, remaining = remaining[: self.batch_size], remaining[self.batch_size :]
-                delivered += self.batch_size * self.world_size
-                if not remaining:
-                    number, delivered = number + 1, 0
-                positions = self._in_runs(batch) if self.plan.crops > 1 else np.array(batch)
-                yield Step(epoch.entries(positions), Position(number, delivered))
+                before, delivered = delivered, delivered + self.batch_size * self.world_size
+                # In evaluation the other ranks may have a step left, and a state speaks for them too.
+                following = Position(number, delivered) if delivered < len(self.plan) else Position(number + 1, 0)
+                yield Step(epoch.entries(self.dealt(batch)), before, following, epoch)
+            number, delivered = number + 1, 0
+            del epoch  # before the next is built, since each takes some bytes for every sample

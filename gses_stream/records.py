@@ -57,7 +57,7 @@ class Record(msgspec.Struct, gc=False):
 
     def stamp(self) -> bytes:
         """Changes if the record or its files do."""
-        return xxhash.xxh3_64_digest(msgspec.msgpack.encode([self, self._file_states()], enc_hook=os.fsencode))
+        return xxhash.xxh3_64_digest(msgspec.json.encode([self, self._file_states()], enc_hook=os.fsencode))
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,12 @@ import gses_stream as gs
 
 PICTURED_PAIRS = 5
 PICTURE_WIDTH = 400
-BLENDS = {"copy-blend": [gs.CopyBlend()], "cutblur": [gs.CutBlur()], "cutout": [gs.Cutout()], "none": []}
+BLENDS: dict[str, list[gs.CopyBlend | gs.Cutout]] = {
+    "copy-blend": [gs.CopyBlend()],
+    "cutblur": [gs.CutBlur()],
+    "cutout": [gs.Cutout()],
+    "none": [],
+}
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -108,7 +113,7 @@ def quality(image: torch.Tensor, clean: torch.Tensor) -> tuple[float, float]:
 def evaluate(model: nn.Module, loader: gs.RestorationLoader, picture: Path) -> dict[str, float]:
     """Mean scores on whole images. The picture has a row for each of the first pairs: input, result, target."""
     scores: list[tuple[float, ...]] = []
-    rows = []
+    rows: list[torch.Tensor] = []
     for degraded, clean in loader:
         before, after = enlarged(degraded, loader.scale).clamp(0, 1), model(degraded).clamp(0, 1)
         scores.append((*quality(before, clean), *quality(after, clean)))

@@ -287,7 +287,7 @@ def test_a_flipped_bit_names_its_shard_and_source_at_its_own_step(scenes, tmp_pa
 
 
 @pytest.mark.parametrize(
-    ("content", "message"), [(b"junk", "could not decode .*'b.png'"), (None, "'b.png'.* decodes to")]
+    ("content", "message"), [(b"junk", "'b.png' from .*000.tar: DALI could not decode"), (None, "'b.png'.* decodes to")]
 )
 def test_an_image_that_dali_reads_differently_is_named(tmp_path, monkeypatch, content, message):
     scenes = Scenes(tmp_path).add("a.png", np.zeros((8, 8), np.uint8)).add("b.png", np.zeros((8, 8), np.uint8))

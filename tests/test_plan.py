@@ -77,8 +77,8 @@ def test_originals_and_new_samples_are_shuffled_together():
 def test_an_image_belongs_to_the_class_that_fewest_images_hold():
     # Class 0 has the most objects, but all in one image.
     labels, owners = np.array([0, 0, 0, 0, 1, 1, 2, 1, 2]), np.array([0, 0, 0, 0, 0, 1, 1, 2, 4])
-    assert rarest_classes(labels, owners, 5).tolist() == [0, 1, 2, 3, 1]
-    assert rarest_classes(labels[:0], owners[:0], 2).tolist() == [0, 0]
+    assert rarest_classes(lambda: [(labels, owners)], labels.max() + 1, 5).tolist() == [0, 1, 2, 3, 1]
+    assert rarest_classes(lambda: [(labels[:0], owners[:0])], 0, 2).tolist() == [0, 0]
 
 
 @given(st.lists(st.integers(0, 6), min_size=1, max_size=200), st.floats(0, 1), st.integers(0, 99))

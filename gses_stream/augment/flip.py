@@ -1,6 +1,7 @@
 """Mirrors and quarter turns."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -57,3 +58,10 @@ class QuarterTurn(Reorientation):
     def after(self, earlier: Orientation, key: int) -> Orientation:
         turns = keys.chance(key := keys.derive(key, keys.Use.TURN), self.p)
         return earlier.turned(1 + keys.below(keys.derive(key), 3)) if turns else earlier
+
+
+def drawn_orientation(operators: Iterable[Reorientation], key: int) -> Orientation:
+    orientation = Orientation()
+    for operator in operators:
+        orientation = operator.after(orientation, key)
+    return orientation

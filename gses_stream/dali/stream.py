@@ -2,20 +2,24 @@
 
 import atexit
 import ctypes
+import math
 import os
 import threading
+import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from queue import SimpleQueue
 from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from nvidia.dali import Pipeline, fn, types
+from nvidia.dali import Pipeline, fn
 
 from gses_stream.augment.arrays import gpu_device
-from gses_stream.errors import DataError, GsesError
+from gses_stream.dali.decoding import Decoding
+from gses_stream.errors import GsesError
 from gses_stream.kernels.language import Array
+from gses_stream.store.files import Files
 
 _READ_AHEAD = 2
 _DECODE_AHEAD = 2
@@ -29,7 +33,11 @@ class Job(Protocol):
     def render(self, images: list[Array], threads: int) -> None:
         """Make the batch's pixels from the decoded images, which last only for the call."""
 
-    def describe(self) -> str: ...
+
+class DecodingError(Exception):
+    def __init__(self, message: str, job: Any) -> None:
+        super().__init__(message)
+        self.job = job
 
 
 _Job = TypeVar("_Job", bound=Job)
@@ -46,9 +54,13 @@ class _Conveyor(Generic[_Job]):
         self.to_deliver: deque[_Job] = deque()
         self.read_error: Exception | None = None
         self.render_errors: dict[int, Exception] = {}
+        self.read_waits: list[tuple[float, float]] = []
+        self.render_spans: deque[list[float]] = deque(maxlen=2 * _DECODE_AHEAD + 2)
 
     def feed(self) -> list[NDArray[np.uint8]]:
+        began = time.perf_counter()
         job = self.read.get()
+        self.read_waits.append((began, time.perf_counter()))
         if isinstance(job, Exception):
             self.read_error = job
             raise StopIteration  # so that the sound batches before it are delivered first
@@ -59,13 +71,24 @@ class _Conveyor(Generic[_Job]):
 
     def render(self, images: list[Array]) -> list[Array]:
         job = self.to_render.popleft()
+        self.render_spans.append(span := [time.perf_counter(), math.inf])
         try:
             job.render(images, self.threads)
         except Exception as error:  # DALI would keep only its text
             self.render_errors[id(job)] = error
+        span[1] = time.perf_counter()
         # The pixels are already in the batch's own memory, which saves DALI's copy of them. DALI gets a token
         # for each sample. It is queued after the kernels, so its arrival shows that they have finished.
         return [images[0][0, 0]] * len(images)
+
+    def waits_since(self, began: float) -> tuple[float, float]:
+        """How long the consumer has waited for the reading thread, and apart from that for rendering."""
+        now, reads, self.read_waits = time.perf_counter(), self.read_waits, []
+        spans = [(max(start, began), min(end, now)) for start, end in list(self.render_spans) if end > began]
+        during_reads = sum(
+            max(min(end, until) - max(start, since), 0) for start, end in spans for since, until in reads
+        )
+        return sum(end - start for start, end in reads), sum(end - start for start, end in spans) - during_reads
 
 
 # A pipeline that the garbage collector frees on DALI's own thread aborts the process. So each is held here
@@ -75,22 +98,19 @@ _inherited: list["Stream[Any]"] = []
 
 
 class Stream(Generic[_Job]):
-    def __init__(self, jobs: Iterator[_Job], batch_size: int, bits: int, gpu_index: int | None, threads: int) -> None:
+    def __init__(self, jobs: Iterator[_Job], decoding: Decoding, sources: Sequence[Files]) -> None:
         if _inherited:  # the fork may have copied DALI's lock on Python operators while it was held
             raise GsesError('this process was forked while a loader ran, so DALI would hang; start it with "spawn"')
-        conveyor: _Conveyor[_Job] = _Conveyor(threads)
-        pipeline = Pipeline(batch_size, threads, gpu_index, prefetch_queue_depth=_DECODE_AHEAD)
+        conveyor: _Conveyor[_Job] = _Conveyor(decoding.threads)
+        pipeline = Pipeline(
+            decoding.most_images, decoding.threads, decoding.gpu_index, prefetch_queue_depth=_DECODE_AHEAD
+        )
         with pipeline:
-            encoded = fn.external_source(conveyor.feed, dtype=types.UINT8, ndim=1, no_copy=True)
-            decoder = "cpu" if gpu_index is None else "mixed"
-            # Orientation is per sample, from the index. Fancy upsampling makes nvJPEG treat chroma as libjpeg does.
-            dtype = types.UINT8 if bits == 8 else types.UINT16
-            images = fn.decoders.image(
-                encoded, device=decoder, dtype=dtype, adjust_orientation=False, jpeg_fancy_upsampling=True
-            )
+            images = decoding.images(conveyor.feed)
             pipeline.set_outputs(fn.python_function(images, function=conveyor.render, batch_processing=True))
         pipeline.build()
-        self._conveyor, self._pipeline, self._gpu_index = conveyor, pipeline, gpu_index
+        self._conveyor, self._pipeline, self._gpu_index, self._sources = conveyor, pipeline, decoding.gpu_index, sources
+        self._stopping = False
         for _ in range(_READ_AHEAD):
             conveyor.requests.put(True)
         self._reader = threading.Thread(target=self._read, args=(jobs,), name="gses-stream-reader", daemon=True)
@@ -104,9 +124,9 @@ class Stream(Generic[_Job]):
     def running(self) -> bool:
         return self in _running
 
-    def next(self) -> _Job:
-        """The next job, rendered. After an error the stream can only be closed."""
-        conveyor = self._conveyor
+    def next(self) -> tuple[_Job, float, float]:
+        """The next job, and the waits for reading and rendering. After an error the stream can only be closed."""
+        conveyor, began = self._conveyor, time.perf_counter()
         try:
             self._pipeline.run()
         except StopIteration:
@@ -114,16 +134,18 @@ class Stream(Generic[_Job]):
         except RuntimeError as error:
             if "decoders.image" not in str(error):
                 raise
-            raise DataError(
-                f"DALI could not decode one of {conveyor.to_deliver[0].describe()}. It says: {error}"
-            ) from error
+            raise DecodingError(str(error), conveyor.to_deliver[0]) from error
         job = conveyor.to_deliver.popleft()
         if id(job) in conveyor.render_errors:
             raise conveyor.render_errors.pop(id(job))
-        return job
+        return job, *conveyor.waits_since(began)
 
     def stop(self) -> None:
         """Ask the stream to end. Safe on any thread, and within the garbage collector."""
+        if self.running and not self._stopping:
+            self._stopping = True
+            for source in self._sources:
+                source.interrupt()
         self._conveyor.requests.put(False)
 
     def close(self) -> None:
@@ -138,6 +160,8 @@ class Stream(Generic[_Job]):
                 conveyor.read.put(next(jobs))
             except Exception as error:
                 conveyor.read.put(error)
+        for source in self._sources:
+            source.settle()
         self._pipeline._shutdown()
         if self._gpu_index is not None:  # kernels may still be writing batches that will never be delivered
             gpu_device(self._gpu_index).xp.cuda.Device(self._gpu_index).synchronize()

@@ -1,26 +1,31 @@
-"""What every loader shares: its place in the epoch, its state, and the life of its pipeline."""
+"""What every loader shares: its data, its plan, its place in the epoch, and its state."""
 
-import os
+import dataclasses
+import time
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
-import msgspec
 import numpy as np
 import torch
 
 from gses_stream import options
 from gses_stream.augment.gses import GSES
-from gses_stream.dali.stream import Stream
+from gses_stream.dali.decoding import Decoding
 from gses_stream.errors import OptionError
-from gses_stream.loaders import environment
+from gses_stream.loaders import environment, states
+from gses_stream.loaders.faults import BadSamples
+from gses_stream.loaders.feed import Feed
 from gses_stream.loaders.job import AnySample, Job
+from gses_stream.loaders.read_ahead import ReadAhead
+from gses_stream.loaders.stats import Stats
+from gses_stream.orders import Streams, default_stream_count
 from gses_stream.plan import Plan, Position, Share, Step, rarest_classes
 from gses_stream.records import Id, Task
-from gses_stream.store.reader import Dataset
+from gses_stream.remote import Remote
+from gses_stream.store.opening import Shards, open_shards
 
-STATE_VERSION = 1
 LOADER_NAMES = {
     "detection": "DetectionLoader",
     "classification": "ClassificationLoader",
@@ -28,13 +33,6 @@ LOADER_NAMES = {
     "pairs": "RestorationLoader",
 }
 _Operator = TypeVar("_Operator")
-
-
-class _State(msgspec.Struct):
-    version: int
-    epoch: int
-    delivered: int
-    settings: dict[str, Any]
 
 
 def _checked_operators(augment: Any, kinds: tuple[type, ...]) -> tuple[Any, ...]:
@@ -53,7 +51,7 @@ class Loader(ABC, Generic[AnySample]):
 
     def __init__(
         self,
-        shards: str | os.PathLike[str],
+        shards: Shards,
         *,
         batch_size: int,
         size: int | None,
@@ -64,6 +62,8 @@ class Loader(ABC, Generic[AnySample]):
         rank: int | None,
         world_size: int | None,
         num_threads: int | None,
+        remote: Remote | None,
+        max_bad_samples: int,
     ) -> None:
         self.batch_size = options.whole("batch_size", batch_size, 1, 2**20)
         self.size = size
@@ -73,46 +73,72 @@ class Loader(ABC, Generic[AnySample]):
         self.rank, self.world_size = environment.rank_and_world_size(rank, world_size)
         self.device = environment.device(device)
         self.num_threads = environment.thread_count(num_threads)
-        self._dataset = Dataset(options.path("shards", shards))
-        if (task := self._dataset.manifest.task) not in self._TASKS:
-            raise OptionError(f"{shards} is a dataset of the kind {task!r}; open it with gs.{LOADER_NAMES.get(task)}")
-        for shard in range(len(self._dataset.shard_paths)):
-            self._dataset.check_shard(shard)
-        self.classes: list[str] = [entry["name"] for entry in self._dataset.manifest.classes]
-        self.class_ids: list[Id] = [entry["id"] for entry in self._dataset.manifest.classes]
+        if not isinstance(remote, Remote | None):
+            raise OptionError(f"remote must be a gs.Remote(...), not a {type(remote).__name__}")
+        self._data = data = open_shards(shards, remote)
+        if data.task not in self._TASKS:
+            raise OptionError(
+                f"{data.place} is of the kind {data.task!r}; open it with gs.{LOADER_NAMES.get(data.task)}"
+            )
+        self._bad = BadSamples(data, options.whole("max_bad_samples", max_bad_samples, 0))
+        for dataset in () if max_bad_samples else data.datasets:
+            dataset.check_shards()
+        self.classes: list[str] = [entry["name"] for entry in data.classes]
+        self.class_ids: list[Id] = [entry["id"] for entry in data.classes]
         self.last_samples: list[AnySample] = []
-        self._share = Share(self._make_plan(), self.batch_size, self.rank, self.world_size)
+        self._divide_the_work(remote or (Remote() if data.is_remote else None))
         self._position = Position(0, 0)
         self._resuming = False
-        self._stream: Stream[Job[AnySample]] | None = None
-        self._stop_when_dropped: weakref.finalize[[], Any] | None = None
+        self._feed: Feed[AnySample] | None = None
+        self._stats, self._fetched_before = Stats(), 0
 
     @abstractmethod
     def _job_maker(self) -> Callable[[Step], Job[AnySample]]:
         """Runs on the reading thread. It must not refer to the loader, which could then never be dropped."""
 
+    def _adapt_plan(self, plan: Plan) -> Plan:
+        return plan
+
     def _own_settings(self) -> dict[str, Any]:
         """What else decides the samples, and so must match when a state is loaded."""
         return {}
 
-    def _decoding(self) -> tuple[int, int]:
+    def _images_and_bits(self) -> tuple[int, int]:
         """The most images that one sample needs decoded, and with how many bits."""
         return 1, 8
 
     def _operator(self, kind: type[_Operator]) -> _Operator | None:
         return next((operator for operator in self.augment if isinstance(operator, kind)), None)
 
-    def _make_plan(self) -> Plan:
-        gses, dataset, strata = self._operator(GSES), self._dataset, None
+    def _make_plan(self, streams: Streams | None) -> Plan:
+        gses, data, strata = self._operator(GSES), self._data, None
         if gses and gses.mode == "append" and not self.train:
             raise OptionError(
                 'train=False yields each sample once, so GSES cannot append; drop it or use mode="replace"'
             )
         if gses and gses.class_aware:
-            objects, owners = dataset.objects_of(dataset.samples)
+            strata = rarest_classes(self._classes_held, len(data.classes), len(data))
+        return self._adapt_plan(Plan(len(data), self.seed, self.train, gses, strata, streams=streams))
+
+    def _classes_held(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        for numbers in self._data.scan():
+            objects, owners = self._data.objects_of(numbers)
             single = ~objects["crowd"]
-            strata = rarest_classes(objects["label"][single].astype(np.intp), owners[single], len(dataset))
-        return Plan(len(dataset), self.seed, self.train, gses, strata)
+            yield objects["label"][single].astype(np.intp), numbers[owners[single]]
+
+    def _divide_the_work(self, remote: Remote | None) -> None:
+        streams, nodes = None, environment.node_count(self.world_size)
+        if remote:
+            starts = self._data.block_starts
+            streams = Streams(starts, remote.streams or default_stream_count(len(starts) - 1), remote.window)
+        plan = self._make_plan(streams if self.train else None)
+        self._share = Share(plan, self.batch_size, self.rank, self.world_size)
+        if plan.streams and self._share.deals_in_turn:  # dealing round the nodes first gives each its own streams
+            node, local_rank = divmod(self.rank, self.world_size // nodes)
+            self._share = dataclasses.replace(self._share, rank=local_rank * nodes + node)
+        self._read_ahead = (
+            ReadAhead(self._data, self._share, streams, nodes) if streams and self._data.is_remote else None
+        )
 
     def __len__(self) -> int:
         """This rank's number of batches in a whole epoch."""
@@ -123,27 +149,26 @@ class Loader(ABC, Generic[AnySample]):
         if not self.train and not self._resuming:
             self._seek(Position(self.epoch, 0))
         self._resuming = False
-        if not self._share.positions(self._position.delivered):  # evaluation has nothing left for this rank
-            self._seek(Position(self.epoch + 1, 0))
-            return
-        while True:
+        while self._share.positions(self._position.delivered):
             batch = self._next_batch()
-            ends_epoch = self._position.delivered == 0
+            ends_epoch, handed_over = self._position.delivered == 0, time.perf_counter()
             yield batch
+            self._stats.consuming += time.perf_counter() - handed_over
             if ends_epoch:
                 return
+        self._seek(Position(self.epoch + 1, 0))  # in evaluation, only other ranks have samples left
 
     def _next_batch(self) -> Any:
+        if self._feed is None:
+            images, bits = self._images_and_bits()
+            most_images = images * min(self.batch_size, len(self._share.plan))
+            decoding = Decoding(most_images, bits, self.device.index, self.num_threads)
+            self._feed = Feed(self._data, self._share, self._job_maker(), decoding, self._bad, self._read_ahead)
+            weakref.finalize(self, self._feed.stop)
         try:
-            if self._stream is None or not self._stream.running:
-                jobs = map(self._job_maker(), self._share.steps(self._position))
-                images, bits = self._decoding()
-                largest_batch = images * min(self.batch_size, len(self._share.plan))
-                self._stream = Stream(jobs, largest_batch, bits, self.device.index, self.num_threads)
-                self._stop_when_dropped = weakref.finalize(self, self._stream.stop)
-                self._stream.start()
-            job = self._stream.next()
-            batch = job.collate()
+            job, batch = self._feed.next(self._position, self._stats)
+            self._stats.batches += 1
+            self._stats.samples += len(job.samples)
             self._position, self.last_samples = job.following, job.samples
         except BaseException:
             self.close()  # the position stands, so the next pass starts from this batch
@@ -165,49 +190,41 @@ class Loader(ABC, Generic[AnySample]):
         if options.whole("epoch", epoch, 0, 2**63) != self.epoch:
             self._seek(Position(int(epoch), 0))
 
+    @property
+    def bad_samples(self) -> list[str]:
+        """What is wrong with each sample that this rank has replaced, with its shard and source file."""
+        return list(self._bad.reasons.values())
+
+    def stats(self, *, reset: bool = False) -> Stats:
+        """Whether the loop waits for data, and on what, since the loader was made or last reset."""
+        fetched = sum(dataset.files.fetched_bytes for dataset in self._data.datasets)
+        stats = dataclasses.replace(self._stats, fetched_bytes=fetched - self._fetched_before)
+        if reset:
+            self._stats, self._fetched_before = Stats(), fetched
+        return stats
+
     def _settings(self) -> dict[str, Any]:
-        settings = {"dataset": self._dataset.fingerprint, "seed": self.seed, "train": self.train, "size": self.size}
+        settings = {"dataset": self._data.fingerprint, "seed": self.seed, "train": self.train, "size": self.size}
+        if streams := self._share.plan.streams:
+            settings |= {"Remote.streams": streams.count, "Remote.window": streams.window}
         settings |= self._own_settings()
         for operator in self.augment:
             settings |= {f"{type(operator).__name__}.{name}": value for name, value in vars(operator).items()}
-        return msgspec.json.decode(msgspec.json.encode(settings), type=dict)
+        return settings
 
     def state_dict(self) -> dict[str, Any]:
         """The whole job's position, as plain JSON values. It counts delivered samples, never prefetched ones."""
-        return msgspec.structs.asdict(_State(STATE_VERSION, *self._position, self._settings()))
+        return states.save(self._position, self._settings())
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Continue from `state`, with any number of ranks and any batch size."""
-        try:
-            saved = msgspec.convert(state, _State)
-        except msgspec.ValidationError as error:
-            raise OptionError(f"this is not a loader's state: {error}") from error
-        if saved.version != STATE_VERSION:
-            raise OptionError(f"the state has version {saved.version}, and this release reads {STATE_VERSION}")
-        settings = self._settings()
-        differences = [
-            f"{name} was {saved.settings.get(name)!r} and is now {settings.get(name)!r}"
-            for name in settings | saved.settings
-            if saved.settings.get(name) != settings.get(name)
-        ]
-        if differences:
-            raise OptionError(
-                f"the state is from another loader: {'; '.join(differences)}. Restore those settings, "
-                "or call set_epoch to start an epoch afresh"
-            )
-        epoch = options.whole("the state's epoch", saved.epoch, 0, 2**63)
-        self._seek(
-            Position(epoch, options.whole("the state's position", saved.delivered, 0, len(self._share.plan) - 1))
-        )
+        """Continue from a state, with any number of ranks and any batch size."""
+        self._seek(states.load(state, self._settings(), len(self._share.plan)))
         self._resuming = True
 
     def close(self) -> None:
         """Release the pipeline and its threads. Iterating again starts a new one at the same position."""
-        stream, self._stream = self._stream, None
-        if self._stop_when_dropped:
-            self._stop_when_dropped()
-        if stream:
-            stream.close()
+        if self._feed:
+            self._feed.close()
 
     def __enter__(self) -> Self:
         return self

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import os
 from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
@@ -21,8 +20,10 @@ from gses_stream.loaders.base import Loader
 from gses_stream.loaders.detection_formats import FORMATS, Format, Objects
 from gses_stream.loaders.job import Job, Sample
 from gses_stream.plan import Step
+from gses_stream.remote import Remote
 from gses_stream.store.layout import has_area
-from gses_stream.store.reader import Dataset
+from gses_stream.store.mixture import Mixture
+from gses_stream.store.opening import Shards
 
 _YOLO_STRIDE = 32
 
@@ -43,21 +44,22 @@ class _DetectionJob(Job[Sample]):
     _pixels: torch.Tensor
 
     def __init__(
-        self, dataset: Dataset, size: int | None, flip: Flip | None, form: Format, target: torch.device, step: Step
+        self, data: Mixture, size: int | None, flip: Flip | None, form: Format, target: torch.device, step: Step
     ) -> None:
-        super().__init__(dataset, target, step)
+        super().__init__(data, target, step)
         self._form = form
-        stored = dataset.samples[[entry.sample for entry in step.entries]]
-        self.encoded = dataset.read_members(stored)
+        numbers = [entry.sample for entry in step.entries]
+        stored = data.rows(numbers)
+        self._read_images(numbers)
         self._orientations = stored["orientation"].tolist()
         self._mutations = [entry.mutation for entry in step.entries]
         flips = [flip is not None and flip.draw(entry.key) for entry in step.entries]
         self._placements = _placements(stored[["height", "width"]].tolist(), flips, size, form.stacked)
         self.samples = [
             Sample.of(entry, *name, flipped)
-            for entry, name, flipped in zip(step.entries, dataset.names(stored), flips, strict=True)
+            for entry, name, flipped in zip(step.entries, data.names(numbers), flips, strict=True)
         ]
-        objects, owners = dataset.objects_of(stored)
+        objects, owners = data.objects_of(numbers)
         boxes, growth = geometry.move_boxes(objects["box"], owners, self._placements)
         # A crowd's box is no object's, and detectors raise on a box without area.
         kept = has_area(boxes) & ~objects["crowd"]
@@ -71,7 +73,7 @@ class _DetectionJob(Job[Sample]):
 
         def render_sample(place: int) -> None:
             placement, mutation = self._placements[place], self._mutations[place]
-            image = self._upright(images[place], self._orientations[place], *placement[:2], place)
+            image = self._upright(images, place, self._orientations[place], *placement[:2])
             image = device.xp.ascontiguousarray(image)
             image = mutation.apply(device, image) if mutation else image
             geometry.place(device, image, placement, canvases[starts[place] : starts[place + 1]])
@@ -89,7 +91,7 @@ class DetectionLoader(Loader[Sample]):
     """Streams images and boxes from shards. One pass over it is one epoch.
 
     Args:
-        shards: A folder that `gses-stream convert` wrote.
+        shards: A folder or URL that `gses-stream convert` wrote; a list of them; or a dict with each one's repeats.
         batch_size: Samples per batch on this rank. An epoch's last batch may be shorter.
         size: The side of a square letterbox, or None to keep each image's size.
         augment: `GSES` and `Flip` operators. Nothing is augmented unless listed.
@@ -99,6 +101,8 @@ class DetectionLoader(Loader[Sample]):
         rank: Defaults to that of `torch.distributed`, or of torchrun's variables.
         world_size: Defaults likewise.
         num_threads: Defaults to this rank's share of the cores, at most 16.
+        remote: How shards at a URL are cached, shuffled and fetched.
+        max_bad_samples: How many unreadable samples this rank replaces by others before it raises.
         format: "torchvision" yields `(images, targets)`; "yolo" yields Ultralytics' dict.
     """
 
@@ -107,7 +111,7 @@ class DetectionLoader(Loader[Sample]):
 
     def __init__(
         self,
-        shards: str | os.PathLike[str],
+        shards: Shards,
         *,
         batch_size: int,
         size: int | None = None,
@@ -118,6 +122,8 @@ class DetectionLoader(Loader[Sample]):
         rank: int | None = None,
         world_size: int | None = None,
         num_threads: int | None = None,
+        remote: Remote | None = None,
+        max_bad_samples: int = 0,
         format: Literal["torchvision", "yolo"] = "torchvision",
     ) -> None:
         self.format = options.choice("format", format, FORMATS)
@@ -132,8 +138,10 @@ class DetectionLoader(Loader[Sample]):
             rank=rank,
             world_size=world_size,
             num_threads=num_threads,
+            remote=remote,
+            max_bad_samples=max_bad_samples,
         )
 
     def _job_maker(self) -> Callable[[Step], _DetectionJob]:
         form = FORMATS[self.format]
-        return functools.partial(_DetectionJob, self._dataset, self.size, self._operator(Flip), form, self.device)
+        return functools.partial(_DetectionJob, self._data, self.size, self._operator(Flip), form, self.device)

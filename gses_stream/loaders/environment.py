@@ -22,6 +22,12 @@ def rank_and_world_size(rank: int | None, world_size: int | None) -> tuple[int, 
     return options.whole("rank", (found_rank if size > 1 else 0) if rank is None else rank, 0, size - 1), size
 
 
+def node_count(world_size: int) -> int:
+    """As far as torchrun's variables tell. Otherwise each rank may be on its own."""
+    local = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    return world_size // local if world_size % local == 0 else world_size
+
+
 def device(wanted: str | int | torch.device | None) -> torch.device:
     if wanted is None:
         wanted = "cuda" if torch.cuda.is_available() else "cpu"

@@ -8,12 +8,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from gses_stream.errors import DataError
 from gses_stream.frames import UPRIGHT, Orientation
 from gses_stream.kernels.language import Array
 from gses_stream.plan import Entry, Step
 from gses_stream.records import Id
-from gses_stream.store.reader import Dataset
+from gses_stream.store.mixture import Mixture
 
 
 class Sample(msgspec.Struct, frozen=True, gc=False):
@@ -24,7 +23,7 @@ class Sample(msgspec.Struct, frozen=True, gc=False):
     distortion: str | None
     severity: int | None
     flipped: bool
-    padding: bool  # a repeat, added so that every rank has a full share of the last step
+    padding: bool  # a repeat: it fills a rank's share of the last step, or stands in for a bad sample
 
     @classmethod
     def of(cls, entry: Entry, image_id: Id, source: str, flipped: bool) -> Self:
@@ -38,12 +37,13 @@ AnySample = TypeVar("AnySample", bound=Sample)
 class Job(ABC, Generic[AnySample]):
     """Making one reads the images, draws the geometry and moves the labels. Only the pixels are left."""
 
-    encoded: list[NDArray[np.uint8]]
     samples: list[AnySample]
 
-    def __init__(self, dataset: Dataset, target: torch.device, step: Step) -> None:
-        self._dataset, self._target = dataset, target
+    def __init__(self, data: Mixture, target: torch.device, step: Step) -> None:
+        self._data, self._target = data, target
         self.following = step.following
+        self.encoded: list[NDArray[np.uint8]] = []
+        self.origins: list[tuple[int, int]] = []  # the sample and the side of each encoded image
 
     @abstractmethod
     def render(self, images: list[Array], threads: int) -> None: ...
@@ -51,13 +51,14 @@ class Job(ABC, Generic[AnySample]):
     @abstractmethod
     def collate(self) -> Any: ...
 
-    def describe(self) -> str:
-        return f"these images in {self._dataset.folder}: {', '.join(repr(sample.source) for sample in self.samples)}"
+    def _read_images(self, numbers: list[int]) -> None:
+        self.encoded += self._data.read_members(numbers)
+        self.origins += [(number, 0) for number in numbers]
 
-    def _upright(self, image: Array, exif: int, height: int, width: int, place: int) -> Array:
+    def _upright(self, images: list[Array], place: int, exif: int, height: int, width: int) -> Array:
         """A view of a decoded image. Kernels trust its size, so that is checked here."""
-        image = image if exif == UPRIGHT else Orientation.of_exif(exif).view(image)
+        image = images[place] if exif == UPRIGHT else Orientation.of_exif(exif).view(images[place])
         if image.shape != (height, width, 3):
-            source = self.samples[place].source
-            raise DataError(f"{source!r} in {self._dataset.folder} decodes to {image.shape}, not to its indexed size")
+            number, side = self.origins[place]
+            raise self._data.fault(number, f"it decodes to {image.shape}, not to its indexed size", side)
         return image

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal
 
@@ -15,7 +14,10 @@ from gses_stream.augment.gses import GSES
 from gses_stream.errors import OptionError
 from gses_stream.loaders.base import Loader
 from gses_stream.loaders.restoration_job import FORMATS, PairSample, Recipe, RestorationJob
+from gses_stream.loaders.stacking import check_stackable
 from gses_stream.plan import Plan, Step
+from gses_stream.remote import Remote
+from gses_stream.store.opening import Shards
 
 
 class RestorationLoader(Loader[PairSample]):
@@ -38,7 +40,7 @@ class RestorationLoader(Loader[PairSample]):
 
     def __init__(
         self,
-        shards: str | os.PathLike[str],
+        shards: Shards,
         *,
         batch_size: int,
         size: int | None = None,
@@ -49,6 +51,8 @@ class RestorationLoader(Loader[PairSample]):
         rank: int | None = None,
         world_size: int | None = None,
         num_threads: int | None = None,
+        remote: Remote | None = None,
+        max_bad_samples: int = 0,
         crops: int = 1,
         fraction: float = 1.0,
         distortions: Sequence[str] | None = None,
@@ -78,13 +82,15 @@ class RestorationLoader(Loader[PairSample]):
             rank=rank,
             world_size=world_size,
             num_threads=num_threads,
+            remote=remote,
+            max_bad_samples=max_bad_samples,
         )
-        self.scale: int = self._dataset.manifest.scale
+        self.scale: int = self._data.scale
         self._check_sources()
         self._check_shapes()
 
     def _check_sources(self) -> None:
-        folder, paired = self._dataset.folder, self._dataset.manifest.task == "pairs"
+        folder, paired = self._data.place, self._data.task == "pairs"
         if paired and self._degrading:
             raise OptionError(f"{folder} has degraded images of its own, so drop distortions=; GSES can mutate them")
         if not paired and not self._degrading:
@@ -100,17 +106,11 @@ class RestorationLoader(Loader[PairSample]):
             raise OptionError(
                 f"size counts the clean image's pixels, so it must be a multiple of the scale {self.scale}"
             )
-        if self.size or self.batch_size == 1:
-            return
-        dataset, turn = self._dataset, self._operator(QuarterTurn)
-        rows = dataset.sides[1]["aligned"] if len(dataset.sides) > 1 else dataset.samples
-        sizes = set(rows[["height", "width"]].tolist())
-        if len(sizes | {size[::-1] for size in sizes if turn and turn.p}) > 1:
-            reason = "differ in size" if len(sizes) > 1 else "differ in size once turned"
-            raise OptionError(f"the images {reason}, so they cannot be stacked; pass batch_size=1, or size= for crops")
+        if not self.size and self.batch_size > 1:
+            check_stackable(self._data, self._operator(QuarterTurn))
 
-    def _make_plan(self) -> Plan:
-        return dataclasses.replace(super()._make_plan(), crops=self.crops, fraction=self.fraction)
+    def _adapt_plan(self, plan: Plan) -> Plan:
+        return dataclasses.replace(plan, crops=self.crops, fraction=self.fraction)
 
     def _own_settings(self) -> dict[str, Any]:
         degrading = self._degrading
@@ -122,8 +122,8 @@ class RestorationLoader(Loader[PairSample]):
             "augment": [type(operator).__name__ for operator in self.augment],  # their order matters here
         }
 
-    def _decoding(self) -> tuple[int, int]:
-        return len(self._dataset.sides), self._dataset.manifest.bits
+    def _images_and_bits(self) -> tuple[int, int]:
+        return self._data.side_count, self._data.bits
 
     def _job_maker(self) -> Callable[[Step], RestorationJob]:
         recipe = Recipe(
@@ -134,4 +134,4 @@ class RestorationLoader(Loader[PairSample]):
             reorientations=[each for each in self.augment if isinstance(each, Reorientation)],
             patch_operators=[each for each in self.augment if isinstance(each, PatchOperator)],
         )
-        return functools.partial(RestorationJob, self._dataset, recipe, FORMATS[self.format], self.device)
+        return functools.partial(RestorationJob, self._data, recipe, FORMATS[self.format], self.device)

@@ -11,7 +11,7 @@ from gses_stream.augment import crops, degradation
 from gses_stream.augment.arrays import device_of
 from gses_stream.augment.copy_blend import PatchOperator
 from gses_stream.augment.degradation import Degradation
-from gses_stream.augment.flip import Flip, Reorientation
+from gses_stream.augment.flip import Flip, Reorientation, drawn_orientation
 from gses_stream.augment.gses import GSES
 from gses_stream.augment.mutation import Mutation
 from gses_stream.augment.patches import Blend, Patch
@@ -21,7 +21,7 @@ from gses_stream.kernels.language import Array
 from gses_stream.loaders import memory
 from gses_stream.loaders.job import Job, Sample
 from gses_stream.plan import Entry, Step
-from gses_stream.store.reader import Dataset
+from gses_stream.store.mixture import Mixture
 
 
 class PairSample(Sample, frozen=True, gc=False):
@@ -83,24 +83,25 @@ class RestorationJob(Job[PairSample]):
     _inputs: torch.Tensor
     _cleans: torch.Tensor
 
-    def __init__(self, dataset: Dataset, recipe: Recipe, form: Format, target: torch.device, step: Step) -> None:
-        super().__init__(dataset, target, step)
-        self._recipe, self._form, self._scale = recipe, form, dataset.manifest.scale
+    def __init__(self, data: Mixture, recipe: Recipe, form: Format, target: torch.device, step: Step) -> None:
+        super().__init__(data, target, step)
+        self._recipe, self._form, self._scale = recipe, form, data.scale
         self._crops: dict[_Input, list[_Crop]] = {}
-        self._reads: dict[_Read, int] = {}  # with each one's EXIF orientation
+        self._reads: dict[_Read, tuple[int, int]] = {}  # each one's place in `encoded`, and its EXIF orientation
         numbers = [entry.sample for entry in step.entries]
-        self._stored = [side[numbers] for side in dataset.sides]
-        self._names = [dataset.names(rows) for rows in self._stored]
+        self._stored = [data.rows(numbers, side) for side in range(data.side_count)]
+        self._names = [data.names(numbers, side) for side in range(data.side_count)]
         self._sizes = [rows[["height", "width", "orientation"]].tolist() for rows in self._stored]
         whole = [(0, 0, height, width, 0, 0) for height, width, _ in self._sizes[0]]
         aligned = self._stored[1]["aligned"].tolist() if len(self._stored) > 1 else whole
         self.samples = [self._draw(place, entry, aligned[place]) for place, entry in enumerate(step.entries)]
-        self.encoded = [dataset.read_window(*read) for read in self._reads]
+        self.encoded = [data.read_window(*read) for read in self._reads]
+        self.origins = [read[:2] for read in self._reads]
 
     def _plan_read(self, place: int, sample: int, side: int, window: Window) -> _Read:
         height, width, orientation = self._sizes[side][place]
-        read = _Read(sample, side, self._dataset.covering(window, height, width))
-        self._reads[read] = orientation
+        read = _Read(sample, side, self._data.covering(sample, window, height, width))
+        self._reads.setdefault(read, (len(self._reads), orientation))
         return read
 
     def _steps(self, entry: Entry) -> tuple[Degradation | Mutation, ...]:
@@ -124,9 +125,7 @@ class RestorationJob(Job[PairSample]):
             scale * shared.height,
             scale * shared.width,
         )
-        orientation = Orientation()
-        for operator in recipe.reorientations:
-            orientation = operator.after(orientation, key)
+        orientation = drawn_orientation(recipe.reorientations, key)
         blends = [blend for operator in recipe.patch_operators if (blend := operator.draw(key, height, width))]
         self._shape = orientation.size(height, width)  # the same for all of a batch
 
@@ -156,24 +155,23 @@ class RestorationJob(Job[PairSample]):
 
     def render(self, images: list[Array], threads: int) -> None:
         device, scale, count = device_of(images[0]), self._scale, len(self.samples)
-        decoded = dict(zip(self._reads, images, strict=True))
         length = 3 * self._shape[0] * self._shape[1]
         self._inputs, inputs = memory.allocate(device, self._target, count * length, np.float32)
         self._cleans, cleans = memory.allocate(device, self._target, count * length * scale**2, np.float32)
         work = sorted(self._crops.items(), key=lambda item: not item[0].steps)  # the slow ones first
 
-        def upright(read: _Read, place: int) -> Array:
-            return self._upright(decoded[read], self._reads[read], read.window.height, read.window.width, place)
+        def upright(read: _Read) -> Array:
+            return self._upright(images, *self._reads[read], read.window.height, read.window.width)
 
         def render_crops(number: int) -> None:
             (read, needed, steps), group = work[number]
-            part = upright(read, group[0].place)[needed.within(read.window).slices]
+            part = upright(read)[needed.within(read.window).slices]
             part = degradation.distort(device, part, needed, steps) if steps else part
             for place, window, clean_read, clean_window, orientation, blends in group:
                 height, width = orientation.size(*self._shape)
                 degraded = crops.cut(device, part, window.within(needed), height, width)
                 inner = clean_window.within(clean_read.window)
-                clean = crops.cut(device, upright(clean_read, place), inner, scale * height, scale * width)
+                clean = crops.cut(device, upright(clean_read), inner, scale * height, scale * width)
                 for blend in blends:
                     degraded = blend.apply(device, degraded, clean)
                 crops.paint(device, degraded, orientation, inputs[place * length : (place + 1) * length])

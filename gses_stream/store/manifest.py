@@ -23,7 +23,12 @@ def parse_manifest(content: bytes, place: object) -> layout.Manifest:
                 f"{place} is in the format {header.format} {header.version}, and this release reads "
                 f"{layout.FORMAT} up to {layout.VERSION}; upgrade gses-stream"
             )
-        return msgspec.json.decode(text, type=layout.Manifest)
+        manifest = msgspec.json.decode(text, type=layout.Manifest)
+        if [shard.name for shard in manifest.shards] != [*map(layout.shard_name, range(len(manifest.shards)))]:
+            raise msgspec.ValidationError("its shards are not numbered in order")
+        if {shard.samples > 0 for shard in manifest.shards} != {True}:
+            raise msgspec.ValidationError("it lists no shards, or an empty one")
+        return manifest
     except (msgspec.DecodeError, UnicodeError) as error:
         raise DataError(f"{place} is damaged, or is not a gses-stream manifest: {error}") from error
 

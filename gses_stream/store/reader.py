@@ -1,26 +1,28 @@
-"""Opens a folder of shards, and reads samples from it by position."""
+"""Reads the samples of one dataset by their numbers."""
 
-import contextlib
-import os
-from collections.abc import Callable, Iterator
+import functools
+import mmap
+from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from gses_stream.errors import DataError
+from gses_stream.errors import SampleError
 from gses_stream.frames import Window
 from gses_stream.records import Id
 from gses_stream.store import layout, tiles
-from gses_stream.store.manifest import locate, read_manifest
+from gses_stream.store.files import Block, Files, Read, block_count
 
 Rows = NDArray[np.void]
-Read = Callable[[int, int], bytes]  # takes an offset and a length
+Numbers = NDArray[np.intp]
+Content = NDArray[np.uint8]
+_RESIDENT_INDEX_BYTES = 32 * 10**6
 _NAME = msgspec.json.Decoder(tuple[Id, str])
 
 
-def _verified(read: Read, offset: int, size: int, checksum: int) -> bytes:
+def _verified(offset: int, size: int, checksum: int, read: Read) -> bytes:
     content = read(offset, size)
     if layout.checksum(content) != checksum:
         raise OSError("its checksum is wrong, so the shard is damaged or was replaced")
@@ -28,89 +30,118 @@ def _verified(read: Read, offset: int, size: int, checksum: int) -> bytes:
 
 
 class Dataset:
-    def __init__(self, folder: Path) -> None:
-        self.manifest = read_manifest(folder)
-        self.folder = folder.absolute()  # the program may change directory later
+    def __init__(self, files: Files) -> None:
+        self.files, self.manifest = files, files.manifest
+        self._large_maps: list[mmap.mmap] = []
         self.samples, self.objects, self._names = (self._map_index(name) for name in layout.REQUIRED_INDEX_FILES)
         # The rows of each sample's image, and then those of any clean one.
         self.sides = [self.samples, *([self._map_index(layout.PAIRS_FILE)] if self.manifest.task == "pairs" else [])]
         self._tilings = self._map_index(layout.TILES_FILE) if self.manifest.storage == "tiles" else None
         # These two files cover every member's checksum.
-        self.fingerprint = "".join(
-            self.manifest.index.get(name, "") for name in (layout.SAMPLES_FILE, layout.PAIRS_FILE)
-        )
-        self.shard_paths = [self._path(shard.name) for shard in self.manifest.shards]
-
-    def _path(self, name: str) -> Path:
-        if Path(name).name != name:
-            raise DataError(f"the manifest in {self.folder} is damaged: it lists {name!r}")
-        return locate(self.folder, name)
-
-    def _check_present(self, path: Path) -> None:
-        if not path.is_file():
-            link = f": it links to {path.readlink()}, which is gone" if path.is_symlink() else ""
-            raise DataError(f"{path.name} is missing from {self.folder}{link}")
-
-    def check_shard(self, number: int) -> None:
-        path, expected = self.shard_paths[number], self.manifest.shards[number].bytes
-        self._check_present(path)
-        if (size := path.stat().st_size) != expected:
-            raise DataError(f"{path} has {size:,} bytes, and the manifest says {expected:,}")
+        covering = layout.SAMPLES_FILE, layout.PAIRS_FILE
+        self.fingerprint = "".join(self.manifest.index.get(name, "") for name in covering)
+        self.shard_starts = np.cumsum([0, *(shard.samples for shard in self.manifest.shards)])
+        if self.shard_starts[-1] != len(self.samples):
+            raise files.stale_index(layout.SAMPLES_FILE)
+        self._blocks: dict[int, Block] = {}
 
     def _map_index(self, name: str) -> Rows:
-        self._check_present(path := self._path(name))
-        if layout.file_checksum(path) != self.manifest.index.get(name):
-            raise DataError(f"{path} is damaged, or belongs to another dataset: its checksum is not the manifest's")
-        return np.asarray(np.load(path, mmap_mode="r"))
+        path: Path = self.files.index_file(name)
+        mapped = np.load(path, mmap_mode="r")
+        if mapped.nbytes > _RESIDENT_INDEX_BYTES:
+            self._large_maps.append(mapped.base)
+        return np.asarray(mapped)
+
+    def release_index(self) -> None:
+        """Unmap the pages that have been read, or an epoch would bring all of a large index into the process."""
+        for mapped in self._large_maps:
+            mapped.madvise(mmap.MADV_DONTNEED)
 
     def __len__(self) -> int:
         return len(self.samples)
 
-    def names(self, rows: Rows) -> list[tuple[Id, str]]:
-        """Each row's image id and source file."""
-        return [_NAME.decode(self._names[start : start + count].data) for start, count in rows["name"].tolist()]
+    def names(self, numbers: Numbers, side: int = 0) -> list[tuple[Id, str]]:
+        """Each sample's image id and source file."""
+        names = self._names.data
+        return [
+            _NAME.decode(names[start : start + count]) for start, count in self.sides[side]["name"][numbers].tolist()
+        ]
 
-    def objects_of(self, samples: Rows) -> tuple[Rows, NDArray[np.intp]]:
+    def objects_of(self, numbers: Numbers) -> tuple[Rows, Numbers]:
         """The objects of all these samples, and for each its sample's place among them."""
-        starts, counts = (samples["objects"][field].astype(np.intp) for field in ("start", "count"))
-        owners = np.arange(len(samples)).repeat(counts)
+        spans = self.samples["objects"][numbers]
+        starts, counts = spans["start"].astype(np.intp), spans["count"].astype(np.intp)
+        owners = np.arange(len(numbers)).repeat(counts)
         return self.objects[np.arange(len(owners)) + (starts - (counts.cumsum() - counts))[owners]], owners
 
-    @contextlib.contextmanager
-    def _reading(self, shard: int, rows: Rows, place: int) -> Iterator[Read]:
-        """Opened for each read: that costs microseconds, and any number of shards then needs one descriptor."""
-        try:
-            descriptor = os.open(self.shard_paths[shard], os.O_RDONLY)
-            try:
-                yield lambda offset, length: os.pread(descriptor, length, offset)
-            finally:
-                os.close(descriptor)
-        except OSError as error:
-            ((_, source),) = self.names(rows[place : place + 1])
-            raise DataError(f"cannot read {source!r} from {self.shard_paths[shard]}: {error}") from error
+    @functools.cached_property
+    def block_starts(self) -> Numbers:
+        """The first sample of each block, and then the number of samples."""
+        starts = []
+        for first, shard in zip(self.shard_starts.tolist(), self.manifest.shards, strict=False):
+            count = block_count(shard)
+            starts.append(first + np.arange(count) * shard.samples // count)
+        return np.concatenate([*starts, [len(self)]])
 
-    def read_members(self, samples: Rows, field: str = "image") -> list[NDArray[np.uint8]]:
-        members = []
-        for place, (shard, member) in enumerate(zip(samples["shard"].tolist(), samples[field].tolist(), strict=True)):
-            with self._reading(shard, samples, place) as read:
-                members.append(np.frombuffer(_verified(read, *member), np.uint8))
-        return members
+    def block(self, place: int) -> Block:
+        if place not in self._blocks:
+            run = slice(*self.block_starts[place : place + 2])
+            members = np.concatenate([self.samples["labels"][run], *(side["image"][run] for side in self.sides)])
+            members = members[members["bytes"] > 0]
+            start, end = members["offset"].min(), (members["offset"] + members["bytes"]).max()
+            self._blocks[place] = Block(int(self.samples["shard"][run.start]), int(start), int(end))
+        return self._blocks[place]
+
+    def fault(self, number: int, reason: object, side: int = 0) -> SampleError:
+        ((_, source),) = self.names(np.array([number]), side)
+        shard = self.files.shard_place(int(self.samples["shard"][number]))
+        return SampleError(f"cannot read {source!r} from {shard}: {reason}", number)
+
+    def check_shards(self) -> None:
+        for shard in range(len(self.manifest.shards)):
+            try:
+                self.files.check_shard(shard)
+            except OSError as error:
+                raise self.fault(int(self.shard_starts[shard]), error) from error
+
+    def _read(self, number: int, shard: int, side: int, take: Callable[[Read], bytes], afresh: bool = False) -> Content:
+        def block() -> Block:
+            return self.block(int(self.block_starts.searchsorted(number, "right")) - 1)
+
+        try:
+            with self.files.opened(shard, block, afresh) as read:
+                return np.frombuffer(take(read), np.uint8)
+        except OSError as error:
+            if self.files.is_remote and not afresh:  # the fault may be the transfer's or the cache's
+                return self._read(number, shard, side, take, afresh=True)
+            raise self.fault(number, error, side) from error
+
+    def read_members(self, numbers: Numbers, field: str = "image") -> list[Content]:
+        """`field` is "image" or "labels"."""
+        places = zip(numbers.tolist(), self.samples["shard"][numbers].tolist(), strict=True)
+        return [
+            self._read(number, shard, 0, functools.partial(_verified, *member))
+            for (number, shard), member in zip(places, self.samples[field][numbers].tolist(), strict=True)
+        ]
 
     def covering(self, window: Window, height: int, width: int) -> Window:
         """The least of an image of this size that can be decoded alone, and that holds `window`."""
         return Window(0, 0, height, width) if self._tilings is None else window.grown(0, tiles.SIDE, height, width)
 
-    def read_window(self, sample: int, side: int, window: Window) -> NDArray[np.uint8]:
+    def read_window(self, number: int, side: int, window: Window) -> Content:
         """An image file of a window that `covering` gave."""
-        row = self.sides[side][sample]
-        with self._reading(int(self.samples["shard"][sample]), self.sides[side], sample) as read:
-            member = row["image"].item()
-            if self._tilings is None or (window.height, window.width) == (row["height"], row["width"]):
-                return np.frombuffer(_verified(read, *member), np.uint8)
-            table, channels, bits = self._tilings[sample * len(self.sides) + side].item()
+        row, shard = self.sides[side][number], int(self.samples["shard"][number])
+        member = row["image"].item()
+        if self._tilings is None or window == (0, 0, row["height"], row["width"]):
+            return self._read(number, shard, side, functools.partial(_verified, *member))
+        table, channels, bits = self._tilings[number * len(self.sides) + side].item()
 
+        def cut(read: Read) -> bytes:
             def read_within(offset: int, length: int) -> bytes:
                 return read(member[0] + offset, length)
 
-            content = tiles.cut(_verified(read, *table), read_within, int(row["width"]), channels, bits, window)
-        return np.frombuffer(content, np.uint8)
+            return tiles.cut(
+                _verified(table[0], table[1], table[2], read), read_within, int(row["width"]), channels, bits, window
+            )
+
+        return self._read(number, shard, side, cut)

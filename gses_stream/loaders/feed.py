@@ -1,0 +1,95 @@
+"""Keeps a pipeline running from a position: its jobs, their faults, and the time that it is waited for."""
+
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, Generic
+
+from gses_stream.dali.decoding import Decoding, first_undecodable
+from gses_stream.dali.stream import DecodingError, Stream
+from gses_stream.errors import DataError, SampleError
+from gses_stream.loaders.faults import BadSamples
+from gses_stream.loaders.job import AnySample, Job
+from gses_stream.loaders.read_ahead import ReadAhead
+from gses_stream.loaders.stats import Stats
+from gses_stream.plan import Position, Share, Step
+from gses_stream.store.mixture import Mixture
+
+
+class Feed(Generic[AnySample]):
+    """The reading thread refers to it, so it must not refer to the loader, which could then never be dropped."""
+
+    def __init__(
+        self,
+        data: Mixture,
+        share: Share,
+        make_job: Callable[[Step], Job[AnySample]],
+        decoding: Decoding,
+        bad: BadSamples,
+        read_ahead: ReadAhead | None,
+    ) -> None:
+        self._data, self._share, self._make_job, self._decoding = data, share, make_job, decoding
+        self._bad, self._read_ahead = bad, read_ahead
+        self._stream: Stream[Job[AnySample]] | None = None
+
+    def _jobs(self, start: Position) -> Iterator[Job[AnySample]]:
+        if self._read_ahead:
+            self._read_ahead.restart()
+        for step in self._share.steps(start):
+            if self._read_ahead:
+                self._read_ahead.pass_by(step)
+            yield self._job(step)
+            self._data.release_index()
+            del step  # it holds its epoch's order, and the next epoch's may be built now
+
+    def _job(self, step: Step) -> Job[AnySample]:
+        while True:
+            try:
+                return self._make_job(self._bad.replaced_in(step))
+            except SampleError as error:
+                self._bad.add(error)
+
+    def _rendered(self, position: Position, stats: Stats) -> tuple[Job[AnySample], Any]:
+        began, is_new = time.perf_counter(), self._stream is None or not self._stream.running
+        if is_new or self._stream is None:
+            files = [dataset.files for dataset in self._data.datasets]
+            self._stream = Stream(self._jobs(position), self._decoding, files)
+            self._stream.start()
+        job, reading, rendering = self._stream.next()
+        rendered = time.perf_counter()
+        batch = job.collate()
+        if is_new:
+            stats.starting += time.perf_counter() - began
+        else:
+            stats.reading += reading
+            stats.decoding += max(rendered - began - reading - rendering, 0)
+            stats.augmenting += rendering + time.perf_counter() - rendered
+        return job, batch
+
+    def _culprit(self, error: DecodingError) -> SampleError:
+        job: Job[AnySample] = error.job
+        if not (found := first_undecodable(job.encoded, self._decoding)):
+            raise DataError(f"DALI could not decode a batch of {self._data.place}: {error}") from error
+        number, side = job.origins[found[0]]
+        return self._data.fault(number, f"DALI could not decode it: {found[1]}", side)
+
+    def next(self, position: Position, stats: Stats) -> tuple[Job[AnySample], Any]:
+        """The job at `position`, and its batch. After an error, the next call starts from that position again."""
+        while True:
+            try:
+                return self._rendered(position, stats)
+            except BaseException as error:
+                self.close()
+                if not isinstance(error, DecodingError | SampleError):
+                    raise
+                fault = self._culprit(error) if isinstance(error, DecodingError) else error
+            self._bad.add(fault)
+
+    def stop(self) -> None:
+        """Safe on any thread, and within the garbage collector."""
+        if self._stream:
+            self._stream.stop()
+
+    def close(self) -> None:
+        stream, self._stream = self._stream, None
+        if stream:
+            stream.close()

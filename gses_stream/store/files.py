@@ -1,0 +1,95 @@
+"""Where a dataset's files are, and how they are read from a file system."""
+
+import contextlib
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from gses_stream.errors import DataError
+from gses_stream.store import layout
+from gses_stream.store.manifest import locate, read_manifest
+
+Read = Callable[[int, int], bytes]  # takes an offset in the shard, and a length
+# Remote shards are fetched and shuffled in blocks of about this size. Stored loader states depend on it.
+BLOCK_BYTES = 16 * 10**6
+
+
+def block_count(shard: layout.Shard) -> int:
+    return min(max(round(shard.bytes / BLOCK_BYTES), 1), shard.samples)
+
+
+class Block(NamedTuple):
+    """The bytes of a shard that hold a run of samples."""
+
+    shard: int
+    start: int
+    end: int
+
+
+class Files(ABC):
+    place: str  # how messages name the dataset
+    manifest: layout.Manifest
+    is_remote: bool
+    fetched_bytes = 0
+
+    @abstractmethod
+    def index_file(self, name: str) -> Path:
+        """A local file whose checksum is the manifest's."""
+
+    @abstractmethod
+    def check_shard(self, number: int) -> None:
+        """Raise OSError for a fault that shows without reading the shard."""
+
+    @abstractmethod
+    def opened(self, shard: int, block: Callable[[], Block], afresh: bool) -> contextlib.AbstractContextManager[Read]:
+        """`afresh` distrusts any copy of the bytes."""
+
+    def interrupt(self) -> None:  # noqa: B027
+        """Make any wait end in an error. Safe on any thread, and within the garbage collector."""
+
+    def settle(self) -> None:  # noqa: B027
+        """After `interrupt`, wait for background work to end. Reading may then start again."""
+
+    def shard_place(self, number: int) -> str:
+        return f"{self.place}/{self.manifest.shards[number].name}"
+
+    def stale_index(self, name: str) -> DataError:
+        return DataError(
+            f"{self.place}/{name} is damaged, or belongs to another dataset: its checksum is not the manifest's"
+        )
+
+
+class LocalFiles(Files):
+    is_remote = False
+
+    def __init__(self, folder: Path) -> None:
+        self.manifest = read_manifest(folder)
+        self._folder = folder.absolute()  # the program may change directory later
+        self.place = str(self._folder)
+        self.shard_paths = [locate(self._folder, shard.name) for shard in self.manifest.shards]
+
+    def index_file(self, name: str) -> Path:
+        if not (path := locate(self._folder, name)).is_file():
+            raise DataError(f"{name} is missing from {self.place}")
+        if layout.file_checksum(path) != self.manifest.index.get(name):
+            raise self.stale_index(name)
+        return path
+
+    def check_shard(self, number: int) -> None:
+        path, expected = self.shard_paths[number], self.manifest.shards[number].bytes
+        if not path.is_file():
+            link = f": it links to {path.readlink()}, which is gone" if path.is_symlink() else ""
+            raise OSError(f"{path.name} is missing{link}")
+        if (size := path.stat().st_size) != expected:
+            raise OSError(f"{path.name} has {size:,} bytes, and the manifest says {expected:,}")
+
+    @contextlib.contextmanager
+    def opened(self, shard: int, block: Callable[[], Block], afresh: bool) -> Iterator[Read]:
+        """Opened for each read: that costs microseconds, and any number of shards then needs one descriptor."""
+        descriptor = os.open(self.shard_paths[shard], os.O_RDONLY)
+        try:
+            yield lambda offset, length: os.pread(descriptor, length, offset)
+        finally:
+            os.close(descriptor)

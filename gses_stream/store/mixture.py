@@ -1,0 +1,156 @@
+"""The datasets of one loader, each repeated a whole number of times, under one numbering and one class map."""
+
+import bisect
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from gses_stream.errors import OptionError, SampleError
+from gses_stream.formats.class_maps import joined_classes, labels_in
+from gses_stream.frames import Window
+from gses_stream.records import Id
+from gses_stream.store import layout
+from gses_stream.store.reader import Content, Dataset, Numbers, Rows
+
+_Value = TypeVar("_Value")
+_SCANNED_AT_ONCE = 2**18
+
+
+class Mixture:
+    """Samples are numbered through each repeat of each dataset in turn."""
+
+    def __init__(self, datasets: Sequence[Dataset], repeats: Sequence[int]) -> None:
+        self.datasets, self._repeats = datasets, repeats
+        first = datasets[0].manifest
+        for other in datasets[1:]:
+            if (other.manifest.task, other.manifest.scale) != (first.task, first.scale):
+                kinds = (
+                    f"{each.files.place} is {each.manifest.task} at the scale {each.manifest.scale}"
+                    for each in (datasets[0], other)
+                )
+                raise OptionError(f"one loader's datasets must be of one kind, but {' and '.join(kinds)}")
+        self.task, self.scale, self.side_count = first.task, first.scale, len(datasets[0].sides)
+        self.bits = max(each.manifest.bits for each in datasets)
+        self.place = ", ".join(each.files.place for each in datasets)
+        self.is_remote = any(each.files.is_remote for each in datasets)
+        maps = [each.manifest.classes for each in datasets]
+        self.classes: list[dict[str, Any]] = joined_classes(maps) if len(maps) > 1 else maps[0]
+        self._labels = [self._labels_of(each) for each in datasets]
+        self._starts = np.cumsum([0, *(len(each) * count for each, count in zip(datasets, repeats, strict=True))])
+        self.fingerprint = " + ".join(
+            each.fingerprint + f" x {count}" * (count > 1) for each, count in zip(datasets, repeats, strict=True)
+        )
+
+    def _labels_of(self, dataset: Dataset) -> Numbers:
+        if dataset.manifest.classes is self.classes:
+            return np.arange(len(self.classes))
+        labels = labels_in(self.classes, dataset.manifest.classes)
+        if None in labels:
+            name = dataset.manifest.classes[labels.index(None)]["name"]
+            raise OptionError(
+                f"several classes are named {name!r}, so those of {dataset.files.place} cannot be matched"
+            )
+        return np.array(labels, np.intp)
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    def _locate(self, number: int) -> tuple[int, int]:
+        part = bisect.bisect_right(self._starts, number) - 1  # type: ignore[call-overload, unused-ignore]
+        return part, int(number - self._starts[part]) % len(self.datasets[part])
+
+    def _parts(self, numbers: Sequence[int] | Numbers) -> Iterator[tuple[int, Numbers, Numbers]]:
+        """Each dataset that has some of the samples, their places among `numbers`, and its own numbers for them."""
+        numbers = np.asarray(numbers, np.intp)
+        parts = self._starts.searchsorted(numbers, "right") - 1
+        for part in np.unique(parts).tolist() if len(self.datasets) > 1 else [0]:
+            places = np.flatnonzero(parts == part)
+            yield part, places, (numbers[places] - self._starts[part]) % len(self.datasets[part])
+
+    def first_number(self, number: int) -> int:
+        """The number that the same sample has in its dataset's first repeat."""
+        part, own = self._locate(number)
+        return int(self._starts[part]) + own
+
+    def _renumbered(self, part: int, error: SampleError) -> SampleError:
+        return SampleError(str(error), int(self._starts[part]) + error.number)
+
+    def _listed(
+        self, numbers: Sequence[int] | Numbers, get: Callable[[Dataset, Numbers], list[_Value]]
+    ) -> list[_Value]:
+        values: list[Any] = [None] * len(numbers)
+        for part, places, own in self._parts(numbers):
+            try:
+                for place, value in zip(places.tolist(), get(self.datasets[part], own), strict=True):
+                    values[place] = value
+            except SampleError as error:
+                raise self._renumbered(part, error) from error.__cause__
+        return values
+
+    def rows(self, numbers: Sequence[int] | Numbers, side: int = 0) -> Rows:
+        rows = np.empty(len(numbers), self.datasets[0].sides[side].dtype)
+        for part, places, own in self._parts(numbers):
+            rows[places] = self.datasets[part].sides[side][own]
+        return rows
+
+    def names(self, numbers: Sequence[int] | Numbers, side: int = 0) -> list[tuple[Id, str]]:
+        """Each sample's image id and source file."""
+        return self._listed(numbers, lambda dataset, own: dataset.names(own, side))
+
+    def read_members(self, numbers: Sequence[int] | Numbers, field: str = "image") -> list[Content]:
+        """`field` is "image" or "labels". The labels list a sample's annotations in the order of its objects."""
+        return self._listed(numbers, lambda dataset, own: dataset.read_members(own, field))
+
+    def objects_of(self, numbers: Sequence[int] | Numbers) -> tuple[Rows, Numbers]:
+        """The objects of all these samples in their order, and for each its sample's place among them."""
+        groups, owners = [np.empty(0, layout.OBJECT)], [np.arange(0)]
+        for part, places, own in self._parts(numbers):
+            objects, own_owners = self.datasets[part].objects_of(own)
+            objects["label"] = self._labels[part][objects["label"]]
+            groups.append(objects)
+            owners.append(places[own_owners])
+        if len(groups) == 2:
+            return groups[1], owners[1]
+        order = np.concatenate(owners).argsort(kind="stable")
+        return np.concatenate(groups)[order], np.concatenate(owners)[order]
+
+    def covering(self, number: int, window: Window, height: int, width: int) -> Window:
+        return self.datasets[self._locate(number)[0]].covering(window, height, width)
+
+    def read_window(self, number: int, side: int, window: Window) -> Content:
+        part, own = self._locate(number)
+        try:
+            return self.datasets[part].read_window(own, side, window)
+        except SampleError as error:
+            raise self._renumbered(part, error) from error.__cause__
+
+    def fault(self, number: int, reason: object, side: int = 0) -> SampleError:
+        part, own = self._locate(number)
+        return self._renumbered(part, self.datasets[part].fault(own, reason, side))
+
+    def release_index(self) -> None:
+        for dataset in self.datasets:
+            dataset.release_index()
+
+    def scan(self) -> Iterator[Numbers]:
+        """All the numbers, a run at a time, so that a pass over a large index takes little memory."""
+        for start in range(0, len(self), _SCANNED_AT_ONCE):
+            yield np.arange(start, min(start + _SCANNED_AT_ONCE, len(self)))
+            self.release_index()
+
+    @functools.cached_property
+    def block_starts(self) -> Numbers:
+        """The first sample of each block, and then the number of samples."""
+        starts = [
+            np.add.outer(first + len(dataset) * np.arange(count), dataset.block_starts[:-1]).ravel()
+            for dataset, count, first in zip(self.datasets, self._repeats, self._starts, strict=False)
+        ]
+        return np.concatenate([*starts, [len(self)]])
+
+    def blocks_of(self, numbers: Numbers) -> list[tuple[Dataset, int]]:
+        """The blocks that hold these samples, in the order in which they are first needed."""
+        blocks, firsts = np.unique(self.block_starts.searchsorted(numbers, "right") - 1, return_index=True)
+        located = (self._locate(start) for start in self.block_starts[blocks[firsts.argsort()]].tolist())
+        return [(self.datasets[part], int(self.datasets[part].block_starts.searchsorted(own))) for part, own in located]

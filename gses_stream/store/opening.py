@@ -1,0 +1,41 @@
+"""Opens what a user names as `shards`: a folder or a URL, a list of them, or a dict with each one's repeats."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import PurePath
+
+from gses_stream import limits, options
+from gses_stream.errors import OptionError
+from gses_stream.remote import Remote
+from gses_stream.store.files import LocalFiles
+from gses_stream.store.mixture import Mixture
+from gses_stream.store.reader import Dataset
+
+Place = str | os.PathLike[str]
+Shards = Place | Sequence[Place] | Mapping[str, int] | Mapping[os.PathLike[str], int]
+
+
+def open_dataset(place: object, remote: Remote | None = None) -> Dataset:
+    if isinstance(place, str) and "://" in place:
+        from gses_stream.store.remote import RemoteFiles
+
+        return Dataset(RemoteFiles(place, remote or Remote()))
+    if isinstance(place, PurePath) and place.parts[:1] in (("s3:",), ("gs:",), ("http:",), ("https:",)):
+        raise OptionError("give a URL as a str: a Path drops one of its slashes")
+    return Dataset(LocalFiles(options.path("shards", place)))
+
+
+def open_shards(shards: object, remote: Remote | None) -> Mixture:
+    if isinstance(shards, Mapping):
+        parts = list(shards.items())
+    else:
+        parts = [(place, 1) for place in (shards if isinstance(shards, list | tuple) else [shards])]
+    if not parts:
+        raise OptionError("shards names no dataset")
+    repeats = [options.whole("a dataset's number of repeats", count, 1) for _, count in parts]
+    datasets = [open_dataset(place, remote) for place, _ in parts]
+    if (total := sum(len(each) * count for each, count in zip(datasets, repeats, strict=True))) > limits.MAX_SAMPLES:
+        raise OptionError(
+            f"the shards have {total:,} samples with their repeats, and the limit is {limits.MAX_SAMPLES:,}"
+        )
+    return Mixture(datasets, repeats)

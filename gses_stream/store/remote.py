@@ -1,0 +1,141 @@
+"""A dataset on a server, read block by block through the node's cache."""
+
+import contextlib
+import functools
+import logging
+import os
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from gses_stream.errors import DataError
+from gses_stream.remote import Remote
+from gses_stream.store import layout
+from gses_stream.store.cache import Cache, default_folder
+from gses_stream.store.files import BLOCK_BYTES, Block, Files, Read, block_count
+from gses_stream.store.manifest import parse_manifest
+from gses_stream.store.transfer import Transfer
+
+_DOWNLOADS_AT_ONCE = 4
+_MANIFEST_RETRIES = 3  # a mistyped address should not take a minute to show
+
+
+class _LostError(OSError):
+    """The server does not have a block."""
+
+
+class RemoteFiles(Files):
+    is_remote = True
+
+    def __init__(self, url: str, settings: Remote) -> None:
+        self.transfer = Transfer(url, settings.storage_options or {}, settings.retries, settings.timeout)
+        self.place = self.transfer.place
+        try:
+            content = self.transfer.fetch(layout.MANIFEST, retries=min(settings.retries, _MANIFEST_RETRIES))
+        except OSError as error:
+            raise DataError(f"cannot read {layout.MANIFEST} in {self.place}: {error}") from None
+        self.manifest = parse_manifest(content, f"{self.place}/{layout.MANIFEST}")
+        folder = Path(settings.cache) if settings.cache else default_folder()
+        self.cache = Cache(folder, round(settings.cache_gb * 10**9), self.transfer.pause)
+        self.index_bytes = 0
+        self._lost: dict[Block, str] = {}  # those that the server does not have
+        self._wanted: deque[Block] = deque()
+        self._downloaders: list[threading.Thread] = []
+        self._ignores_ranges = False
+
+    @property
+    def fetched_bytes(self) -> int:  # type: ignore[override]
+        return self.transfer.fetched_bytes
+
+    def _key(self, *what: object) -> str:
+        """By content, so that it holds no address, and copies of a dataset share their entries."""
+        return layout.Checksum(repr(what).encode()).hexdigest()
+
+    def _whole_file(self, name: str) -> Iterator[bytes]:
+        start = 0
+        while True:
+            # Pieces overlap by a byte, since a range may not start at the file's end.
+            piece = self.transfer.fetch(name, start, start + BLOCK_BYTES)
+            yield piece[bool(start) :]
+            if len(piece) != BLOCK_BYTES:
+                return
+            start += BLOCK_BYTES - 1
+
+    def index_file(self, name: str) -> Path:
+        expected = self.manifest.index.get(name)
+        key = self._key(name, expected)
+        for _ in range(min(self.transfer.retries, _MANIFEST_RETRIES) + 2):
+            try:
+                file = self.cache.pin(key, lambda: self._whole_file(name))
+            except OSError as error:
+                raise DataError(f"cannot read {name} in {self.place}: {error}") from None
+            if layout.file_checksum(self.cache.path(key)) == expected:
+                weakref.finalize(self, file.close)
+                self.index_bytes += self.cache.path(key).stat().st_size
+                return self.cache.path(key)
+            self.cache.drop(key)
+            file.close()
+        raise self.stale_index(name)
+
+    def check_shard(self, number: int) -> None:
+        """That would take a request for each shard."""
+
+    def _block_key(self, block: Block) -> str:
+        return self._key(self.manifest.shards[block.shard].xxh3, block.start, block.end)
+
+    def _pieces(self, block: Block) -> Iterator[bytes]:
+        if block in self._lost:
+            raise _LostError(self._lost[block])
+        shard, length = self.manifest.shards[block.shard], block.end - block.start
+        try:
+            content = self.transfer.fetch(shard.name, block.start, block.end, least=length)
+        except OSError as error:
+            raise _LostError(self._lost.setdefault(block, str(error))) from None
+        if len(content) > length:
+            if block_count(shard) > 1 and not self._ignores_ranges:
+                self._ignores_ranges = True
+                message = "%s ignores range requests, so each shard is sent many times; use a server that has them"
+                logging.getLogger("gses_stream").warning(message, self.place)
+            content = content[block.start : block.end]
+        yield content
+
+    @contextlib.contextmanager
+    def opened(self, shard: int, block: Callable[[], Block], afresh: bool) -> Iterator[Read]:
+        key = self._block_key(span := block())
+        if afresh:
+            self.cache.drop(key)
+        try:
+            file = self.cache.open(key, lambda: self._pieces(span))
+        except _LostError:
+            raise
+        except OSError as error:  # not the sample's fault, so never a reason to replace it
+            raise DataError(f"cannot write to the cache {self.cache.folder}: {error}") from error
+        with file:
+            yield lambda offset, length: os.pread(file.fileno(), length, offset - span.start)
+
+    def expect(self, blocks: Sequence[Block]) -> None:
+        """Keep these from eviction, and fetch in the background those that are not there, the first ones first."""
+        absent = [block for block in reversed(blocks) if not self.cache.touch(self._block_key(block))]
+        self._wanted.clear()
+        self._wanted.extend(reversed(absent))
+        self._downloaders = [thread for thread in self._downloaders if thread.is_alive()]
+        for _ in range(min(len(absent), _DOWNLOADS_AT_ONCE - len(self._downloaders))):
+            self._downloaders.append(threading.Thread(target=self._fetch_wanted, name="gses-stream-fetch", daemon=True))
+            self._downloaders[-1].start()
+
+    def _fetch_wanted(self) -> None:
+        with contextlib.suppress(Exception):  # the end of the queue; or a fault, which the reader will meet and report
+            while not self.transfer.stopped:
+                block = self._wanted.popleft()
+                self.cache.fill(self._block_key(block), functools.partial(self._pieces, block))
+
+    def interrupt(self) -> None:
+        self.transfer.stopped = True
+
+    def settle(self) -> None:
+        for thread in self._downloaders:
+            thread.join()
+        self._lost.clear()
+        self.transfer.stopped = False
