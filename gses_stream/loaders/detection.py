@@ -9,13 +9,16 @@ import numpy as np
 import torch
 
 from gses_stream import limits, options
-from gses_stream.augment import geometry
+from gses_stream.augment import geometry, masks, planar
 from gses_stream.augment.arrays import device_of
 from gses_stream.augment.flip import Flip
 from gses_stream.augment.gses import GSES
 from gses_stream.dali.workers import for_each
+from gses_stream.errors import OptionError
+from gses_stream.kernels.cpu import CPU
 from gses_stream.kernels.language import Array
-from gses_stream.loaders import memory
+from gses_stream.loaders import memory, poses
+from gses_stream.loaders.annotations import annotations_in
 from gses_stream.loaders.base import Loader
 from gses_stream.loaders.detection_formats import FORMATS, Format, Objects
 from gses_stream.loaders.job import Job, Sample
@@ -44,7 +47,14 @@ class _DetectionJob(Job[Sample]):
     _pixels: torch.Tensor
 
     def __init__(
-        self, data: Mixture, size: int | None, flip: Flip | None, form: Format, target: torch.device, step: Step
+        self,
+        data: Mixture,
+        size: int | None,
+        flip: Flip | None,
+        form: Format,
+        wanted: tuple[bool, list[int], Any],
+        target: torch.device,
+        step: Step,
     ) -> None:
         super().__init__(data, target, step)
         self._form = form
@@ -65,9 +75,37 @@ class _DetectionJob(Job[Sample]):
         kept = has_area(boxes) & ~objects["crowd"]
         areas = (objects["area"] * growth).astype(np.float32)
         self._objects = Objects(boxes[kept], objects["label"][kept].astype(np.int64), areas[kept], owners[kept])
+        self._wanted, self._numbers = wanted, numbers
+        self._places = (np.arange(len(owners)) - owners.searchsorted(owners))[kept]
+        self._members = data.read_members(numbers, "labels") if wanted[0] or wanted[1] else []
+        self._extras: list[dict[str, Any]] = [{} for _ in numbers]
+
+    def _label(self, place: int) -> None:
+        with_masks, counts, orders = self._wanted
+        height, width, tall, wide, top, left, *canvas, mirrored = self._placements[place]
+        move = planar.Map(wide / width, 0, left, 0, tall / height, top)
+        move = planar.Map(-1, 0, width).then(move) if mirrored else move
+        own, listed = self._objects.owners == place, annotations_in(self._members[place])
+        chosen = [listed[each] for each in self._places[own]]
+        try:
+            if with_masks:
+                self._extras[place]["masks"] = out = np.zeros((len(chosen), *canvas), np.uint8)
+                for plane, each in zip(out, chosen, strict=True):
+                    visible = planar.corners(left, top, left + wide, top + tall)
+                    window, values = masks.stencil(CPU, each.runs(height, width), height, move, visible)
+                    plane[window.slices] = values
+            if counts:
+                self._extras[place]["keypoints"] = points = np.zeros((len(chosen), max(counts), 3), np.float32)
+                for row, each, label in zip(points, chosen, self._objects.labels[own], strict=True):
+                    row[: counts[label]] = each.points(counts[label])
+                    row[:] = row[orders[label]] if mirrored else row
+                points[..., :2] = move.move_points(points[..., :2]) * (points[..., 2:] > 0)
+        except ValueError as error:
+            raise self._data.fault(self._numbers[place], f"an annotation is unusable: {error}") from error
 
     def render(self, images: list[Array], threads: int) -> None:
         device = device_of(images[0])
+        for_each(CPU, threads, self._label, range(len(self._members)))
         starts = [0, *itertools.accumulate(3 * each.canvas_height * each.canvas_width for each in self._placements)]
         self._pixels, canvases = memory.allocate(device, self._target, starts[-1], self._form.dtype)
 
@@ -84,7 +122,10 @@ class _DetectionJob(Job[Sample]):
         )
 
     def collate(self) -> Any:
-        return self._form.collate(memory.hand_over(self._pixels), self._objects, self._placements, self.samples)
+        batch = self._form.collate(memory.hand_over(self._pixels), self._objects, self._placements, self.samples)
+        for target, extras in zip(batch[1], self._extras, strict=True) if self._members else ():
+            target |= {name: memory.send(values, self._target) for name, values in extras.items()}
+        return batch
 
 
 class DetectionLoader(Loader[Sample]):
@@ -125,6 +166,8 @@ class DetectionLoader(Loader[Sample]):
         remote: Remote | None = None,
         max_bad_samples: int = 0,
         format: Literal["torchvision", "yolo"] = "torchvision",
+        masks: bool = False,
+        keypoints: bool = False,
     ) -> None:
         self.format = options.choice("format", format, FORMATS)
         super().__init__(
@@ -141,7 +184,17 @@ class DetectionLoader(Loader[Sample]):
             remote=remote,
             max_bad_samples=max_bad_samples,
         )
+        self.masks, self.keypoints = options.flag("masks", masks), options.flag("keypoints", keypoints)
+        if (masks or keypoints) and format != "torchvision":
+            raise OptionError('masks and keypoints need format="torchvision"')
+        counts = [len(each.get("keypoints") or ()) for each in self._data.classes] if keypoints else []
+        if keypoints and not any(counts):
+            raise OptionError(f"no class of {self._data.place} has keypoints")
+        flips = keypoints and (flip := self._operator(Flip)) and flip.p
+        self._wanted = masks, counts, poses.mirror_orders(self._data.classes, counts, None) if flips else None
 
     def _job_maker(self) -> Callable[[Step], _DetectionJob]:
         form = FORMATS[self.format]
-        return functools.partial(_DetectionJob, self._data, self.size, self._operator(Flip), form, self.device)
+        return functools.partial(
+            _DetectionJob, self._data, self.size, self._operator(Flip), form, self._wanted, self.device
+        )
