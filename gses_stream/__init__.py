@@ -11,8 +11,10 @@ if TYPE_CHECKING:
     from gses_stream.augment.corrupt import corrupt
     from gses_stream.augment.flip import Flip, QuarterTurn, VerticalFlip
     from gses_stream.augment.gses import GSES
-    from gses_stream.conversion import convert
+    from gses_stream.conversion import convert, write_shards
     from gses_stream.distortions import DISTORTIONS
+    from gses_stream.formats.examples import Example
+    from gses_stream.inspection import info, verify
     from gses_stream.loaders.classification import ClassificationLoader
     from gses_stream.loaders.detection import DetectionLoader
     from gses_stream.loaders.restoration import RestorationLoader
@@ -27,6 +29,7 @@ __all__ = [
     "Cutout",
     "DataError",
     "DetectionLoader",
+    "Example",
     "Flip",
     "GsesError",
     "OptionError",
@@ -38,6 +41,9 @@ __all__ = [
     "convert",
     "corrupt",
     "dali",
+    "info",
+    "verify",
+    "write_shards",
 ]
 
 # Imported on first use, so that converting shards loads neither torch nor DALI.
@@ -48,6 +54,7 @@ _HOMES = {
     "Cutout": "augment.copy_blend",
     "DISTORTIONS": "distortions",
     "DetectionLoader": "loaders.detection",
+    "Example": "formats.examples",
     "Flip": "augment.flip",
     "GSES": "augment.gses",
     "QuarterTurn": "augment.flip",
@@ -56,6 +63,9 @@ _HOMES = {
     "VerticalFlip": "augment.flip",
     "convert": "conversion",
     "corrupt": "augment.corrupt",
+    "info": "inspection",
+    "verify": "inspection",
+    "write_shards": "conversion",
 }
 
 

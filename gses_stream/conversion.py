@@ -2,23 +2,22 @@
 
 import inspect
 import os
-import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence, Sized
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
-from tqdm import tqdm
-
 from gses_stream import options
 from gses_stream.errors import OptionError
-from gses_stream.formats.readers import READERS
+from gses_stream.formats.examples import Example, read_examples
+from gses_stream.formats.readers import READERS, class_map
+from gses_stream.progress import progress_bar
 from gses_stream.records import ExifRule, Record
-from gses_stream.store.build import Progress, Report
+from gses_stream.store.build import Report
+from gses_stream.store.foreign import index_tars
 from gses_stream.store.images import Storage
 from gses_stream.store.samples import Settings
 from gses_stream.store.staging import check_vacant
-from gses_stream.store.writer import write_dataset
+from gses_stream.store.writer import write_dataset, write_records
 
 
 class Writing(TypedDict, total=False):
@@ -50,13 +49,6 @@ def checked_settings(seed: int | None, **writing: Unpack[Writing]) -> Settings:
                 checks[name](value) if name in checks else options.flag(name, value)
             )
     return Settings(seed=seed, **checked)
-
-
-@contextmanager
-def progress_bar(what: str, total: int | None, shown: bool) -> Iterator[Progress]:
-    interval = 0.1 if sys.stderr.isatty() else 10
-    with tqdm(total=total, desc=what, unit=" images", mininterval=interval, leave=False, disable=not shown) as bar:
-        yield bar.update
 
 
 def _refuse_to_replace_sources(records: Iterable[Record], out: Path) -> None:
@@ -94,4 +86,20 @@ def convert(
     if settings.overwrite:
         _refuse_to_replace_sources(dataset.records, folder)
     with progress_bar("Converting", len(dataset.records), progress) as advance:
-        return write_dataset(dataset, folder, settings, advance)
+        return (index_tars if format == "webdataset" else write_dataset)(dataset, folder, settings, advance)
+
+
+def write_shards(
+    examples: Iterable[Example],
+    out: str | os.PathLike[str],
+    *,
+    classes: Sequence[str | dict[str, Any]] | str | os.PathLike[str] = (),
+    progress: bool = False,
+    **writing: Unpack[Writing],
+) -> Report:
+    """Write your own samples as shards, in the order in which they come. A generator is read as it goes."""
+    settings, folder = checked_settings(None, **writing), options.path("out", out)
+    check_vacant(folder, settings.overwrite)
+    source, records = read_examples(examples, class_map(classes))
+    with progress_bar("Writing", len(examples) if isinstance(examples, Sized) else None, progress) as advance:
+        return write_records(records, source, folder, settings, advance)

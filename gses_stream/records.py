@@ -51,13 +51,34 @@ class Record(msgspec.Struct, gc=False):
         if length > limits.MAX_IMAGE_BYTES:
             raise DataError(f"{self.place} is larger than the limit of {limits.MAX_IMAGE_BYTES >> 30} GiB")
 
-    def _file_states(self) -> list[tuple[int, int, int]]:
-        files = [self.path, self.clean.path] if self.clean else [self.path]
-        return [(state.st_size, state.st_mtime_ns, state.st_ctime_ns) for state in map(Path.stat, files)]
+    def _file_state(self) -> tuple[int, ...]:
+        state = self.path.stat()
+        return state.st_size, state.st_mtime_ns, state.st_ctime_ns
 
     def stamp(self) -> bytes:
         """Changes if the record or its files do."""
-        return xxhash.xxh3_64_digest(msgspec.json.encode([self, self._file_states()], enc_hook=os.fsencode))
+        states = self._file_state(), self.clean and self.clean._file_state()
+        return xxhash.xxh3_64_digest(msgspec.json.encode([self, states], enc_hook=os.fsencode))
+
+
+class TarRecord(Record, kw_only=True, gc=False):
+    """An image within the tar file at `path`."""
+
+    span: tuple[int, int]  # its offset and length, once the tar is decompressed
+    labels_span: tuple[int, int]
+    plain: Path | None = None  # where the tar can be read in that form
+
+    @property
+    def place(self) -> str:
+        return f"{self.source!r} ({self.path})"
+
+    def read_span(self, span: tuple[int, int]) -> bytes:
+        self._check_length(span[1])
+        with (self.plain or self.path).open("rb", buffering=0) as file:
+            return os.pread(file.fileno(), span[1], span[0])
+
+    def read(self) -> bytes:
+        return self.read_span(self.span)
 
 
 @dataclass(frozen=True)

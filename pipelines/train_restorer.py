@@ -24,6 +24,7 @@ import gses_stream as gs
 
 PICTURED_PAIRS = 5
 PICTURE_WIDTH = 400
+SSIM_WINDOW = 11
 BLENDS: dict[str, list[gs.CopyBlend | gs.Cutout]] = {
     "copy-blend": [gs.CopyBlend()],
     "cutblur": [gs.CutBlur()],
@@ -142,6 +143,8 @@ def main(arguments: argparse.Namespace) -> None:
     val = gs.RestorationLoader(arguments.val, batch_size=1, train=False, world_size=1)
     if loader.scale != val.scale:
         sys.exit(f"{arguments.train} has the scale {loader.scale}, and {arguments.val} has {val.scale}")
+    if min(gs.info(arguments.val)[side]["least"] for side in ("width", "height")) * val.scale < SSIM_WINDOW:
+        sys.exit(f"{arguments.val} has an image under {SSIM_WINDOW} pixels a side, which SSIM cannot score")
     if (arguments.out / "model.pt").exists():
         sys.exit(f"{arguments.out} already holds a run; name another folder with --out")
     arguments.out.mkdir(parents=True, exist_ok=True)

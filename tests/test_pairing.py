@@ -27,14 +27,14 @@ REALBLUR = {
 SICE = {f"Part1/{scene}/{n}.JPG": f"Part1/Label/{scene}.JPG" for scene in (1, 2, 3) for n in (1, 2, 3)}
 # The pairs, the command's arguments, and words of the rule.
 LAYOUTS = {
-    "LOL": ({f"low/{n}.png": f"high/{n}.png" for n in (1, 22, 111)}, "low --clean high", "the same names\n"),
+    "LOL": ({f"low/{n}.png": f"high/{n}.png" for n in (1, 22, 111)}, "low --clean high", "the same names."),
     "LOL v2": ({f"Low/low{n}.png": f"Normal/normal{n}.png" for n in (1, 2)}, "Low --clean Normal", "words"),
     "GoPro": (GOPRO, "test --clean test", "words"),
     "GoPro alone": (GOPRO, "test", "words"),
-    "GoPro by pattern": (GOPRO, "test/*/blur --clean test/*/sharp", "the same names\n"),
+    "GoPro by pattern": (GOPRO, "test/*/blur --clean test/*/sharp", "the same names."),
     "RealBlur": (REALBLUR, "J/*/blur --clean J/*/gt", "words"),
     "RealBlur alone": (REALBLUR, "J", "words"),
-    "REDS": ({f"b/{s}/0.png": f"s/{s}/0.png" for s in ("000", "001")}, "b --clean s", "the same names\n"),
+    "REDS": ({f"b/{s}/0.png": f"s/{s}/0.png" for s in ("000", "001")}, "b --clean s", "the same names."),
     "O-HAZE": ({f"hazy/0{n}_outdoor_hazy.jpg": f"GT/0{n}_outdoor_GT.JPG" for n in (1, 2)}, "hazy --clean GT", "words"),
     "NH-HAZE": ({f"NH/0{n}_hazy.png": f"NH/0{n}_GT.png" for n in (1, 2)}, "NH", "words"),
     "SIDD": ({f"D/{n}_S6/{n}_NOISY_SRGB_010.PNG": f"D/{n}_S6/{n}_GT_SRGB_010.PNG" for n in (1, 2)}, "D", "words"),
@@ -45,12 +45,13 @@ LAYOUTS = {
     ),
     "OTS": ({f"haze/part{n}/000{n}_0.8_0.2.jpg": f"clear/000{n}.png" for n in (1, 2)}, "haze --clean clear", "start"),
     "SICE": (SICE, "Part1 --clean Part1/Label", "a folder"),
+    "SICE by pattern": (SICE, "Part1/* --clean Part1/Label", "a folder"),
     "SICE alone": (SICE, "Part1", "a folder"),
     "Set5": ({f"X4/{name}x4.png": f"HR/{name}.png" for name in ("baby", "box", "high_tide")}, "X4 --clean HR", "x4"),
     "DIV2K": ({f"LR/X2/000{n}x2.png": f"HR/000{n}.png" for n in (1, 2)}, "LR --clean HR", "x4"),
     "Urban100": ({f"U/img_{n}_SRF_4_LR.png": f"U/img_{n}_SRF_4_HR.png" for n in (1, 2)}, "U", "words"),
     "RealSR": ({f"R/Canon_00{n}_LR4.png": f"R/Canon_00{n}_HR.png" for n in (1, 2)}, "R", "words"),
-    "accents": ({"a/caf\u00e9 1.v2.png": "b/Cafe\u0301 1.v2.bmp", "a/x.png": "b/x.png"}, "a --clean b", "same names\n"),
+    "accents": ({"a/caf\u00e9 1.v2.png": "b/Cafe\u0301 1.v2.bmp", "a/x.png": "b/x.png"}, "a --clean b", "same names."),
     "parts": ({f"a/part{n}/im{n}.png": f"b/im{n}.png" for n in (1, 2)}, "a --clean b", "other folders"),
 }
 
@@ -87,7 +88,7 @@ def test_published_layouts(tmp_path, capsys, name):
     for litter in (".DS_Store", "._1.png", "Thumbs.db"):
         (tmp_path / next(iter(pairs))).with_name(litter).write_text("not an image")
     assert run(arguments) == 0
-    assert rule in capsys.readouterr().out.partition("Paired by")[2].partition("   ")[0]
+    assert rule in capsys.readouterr().out.partition("Paired by")[2].partition("For example")[0]
     assert_paired(pairs)
 
 
@@ -105,6 +106,9 @@ REFUSED = {
     "'s2/blur/1.png' has no clean": ({"a/s1/blur/1.png": "b/1.png", "a/s2/blur/1.png": None}, "a --clean b"),
     "blur_gamma/1.png' has no clean": ({"t/s/blur/1.png": "t/s/sharp/1.png", "t/s/blur_gamma/1.png": None}, "t"),
     "both our485 and eval15": ({f"L/{s}/low/1.png": f"L/{s}/high/1.png" for s in ("our485", "eval15")}, "L"),
+    "'trans/1_1.png' has no clean": ({"I/hazy/1_1_0.9.png": "I/clear/1.png", "I/trans/1_1.png": None}, "I"),
+    "the wrong way round": ({"low/1.png": "high/1.png"}, "high --clean low"),
+    "both train and test": ({f"{s}/low/1.png": f"{s}/high/1.png" for s in ("Train", "Test")}, "*/low --clean */high"),
     "pass --clean": ({"a/1.png": "b/1.png"}, "a"),
     "nowhere does not exist": ({"a/1.png": "b/1.png"}, "a --clean nowhere"),
 }
@@ -146,6 +150,7 @@ LISTED = {"in/it's a.png": "ref/z.png", "in/b.png": "ref/é y.png"}
         ("in/it's a.png,ref/z.png\nin/b.png, ref/é y.png", "utf-8"),
         ("\r\nin\\it's a.png\tref\\z.png\r\n\r\nin\\b.png\tref\\é y.png\r\n", "utf-16"),
         ("gt;lq\nref/z.png;in/it's a.png\nref/é y.png;in/b.png\n;\n", "utf-8-sig"),
+        (",input,ground_truth,psnr\n0,in/it's a.png,ref/z.png,20.5\n1,in/b.png,ref/é y.png,3", "utf-8"),
         ('# pairs\n"in/it\'s a.png" ref/z.png\n  in/b.png   "ref/é y.png"', "utf-8"),
     ],
 )
@@ -165,6 +170,33 @@ def test_realblurs_list_has_the_clean_image_first(tmp_path, capsys):
     assert_paired(REALBLUR)
 
 
+def test_one_scene_of_sice_is_not_paired_by_its_exposures_numbers(tmp_path):
+    lay_out(tmp_path, SICE | {None: "Part1/Label/4.JPG"})
+    assert run("Part1/2 --clean Part1/Label") == 1
+    assert run("Part1/2 --clean Part1/Label --skip-unmatched") == 0
+    assert_paired({degraded: clean for degraded, clean in SICE.items() if "/2/" in degraded})
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("gt/1.png haze/1.png\ngt/dark_room.png haze/dark_room.png", None),
+        ("clean,degraded\ngt/1.png,haze/1.png\ngt/dark_room.png,haze/dark_room.png", None),
+        ("source,target\ngt/1.png,haze/1.png", "first in some places"),
+        ("gt/1.png ./gt/1.png", "with themselves"),
+    ],
+)
+def test_a_lists_sides_go_by_the_words_that_differ(tmp_path, capsys, text, message):
+    pairs = {f"haze/{name}.png": f"gt/{name}.png" for name in ("1", "dark_room")}
+    lay_out(tmp_path, pairs)
+    (tmp_path / "list.txt").write_text(text)
+    assert run("list.txt") == bool(message)
+    if message:
+        assert message in capsys.readouterr().err
+    else:
+        assert_paired(pairs)
+
+
 def test_two_lists_go_line_by_line(tmp_path, capsys):
     lay_out(tmp_path, GOPRO)
     (tmp_path / "blur.txt").write_text("\n".join(GOPRO))
@@ -172,6 +204,9 @@ def test_two_lists_go_line_by_line(tmp_path, capsys):
     assert run("blur.txt --clean sharp.txt") == run("blur.txt") == 1
     errors = capsys.readouterr().err
     assert "lists 6 images and" in errors and "line 1: expected" in errors
+    (tmp_path / "sharp.txt").write_text("\n".join(reversed(GOPRO.values())))
+    assert run("blur.txt --clean sharp.txt") == 1
+    assert "different orders" in capsys.readouterr().err
     (tmp_path / "sharp.txt").write_text("\n".join(GOPRO.values()))
     assert run("blur.txt --clean sharp.txt") == 0
     assert_paired(GOPRO)
@@ -206,7 +241,8 @@ def test_a_small_image_that_was_rounded_up_loses_its_last_pixels(tmp_path):
     [
         ([(8, 12), (12, 8)], "--centre-crop", "on its side"),
         ([(16, 24), (8, 12)], "--centre-crop", "wrong way round"),
-        ([(8, 12), (16, 24)], "--scale 3", "scale 3"),
+        ([(8, 12), (16, 24)], "--scale 3 --centre-crop", "resized by 2"),
+        ([(20, 30), (30, 45)], "--centre-crop", "resized by 1.5"),
         ([(8, 12), (16, 24), (8, 12), (32, 48)], "", "convert each scale on its own"),
     ],
 )

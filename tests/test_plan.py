@@ -1,3 +1,4 @@
+import dataclasses
 import itertools
 from collections import Counter
 
@@ -7,6 +8,7 @@ from hypothesis import strategies as st
 
 import gses_stream as gs
 from gses_stream import keys
+from gses_stream.orders import Groups, Streams
 from gses_stream.plan import Epoch, Plan, Position, Share, rarest_classes
 
 operators = st.builds(
@@ -17,7 +19,18 @@ operators = st.builds(
     mode=st.sampled_from(["append", "replace"]),
     fixed=st.booleans(),
 )
-plans = st.builds(Plan, st.integers(1, 300), st.integers(0, 2**64 - 1), st.just(True), operators)
+
+
+@st.composite
+def any_plans(draw):
+    count, streams = draw(st.integers(1, 300)), None
+    if draw(st.booleans()):
+        starts = np.array(sorted({0, count} | draw(st.sets(st.integers(0, count)))))
+        streams = Streams(starts, draw(st.integers(1, 9)), draw(st.integers(1, 4)))
+    return Plan(count, draw(st.integers(0, 2**64 - 1)), True, draw(operators), streams=streams)
+
+
+plans = any_plans()
 
 
 def entries(plan, epoch=0):
@@ -114,3 +127,53 @@ def test_evaluation_sees_each_sample_once_in_stored_order(count, batch_size, wor
 def test_keys_are_splitmix64():
     assert keys.derive(0) == 0xE220A8397B1DCDAF  # the generator's published first output for the seed 0
     assert keys.derive_each(keys.derive(9), np.arange(3)).tolist() == [keys.derive(9, place) for place in range(3)]
+
+
+@given(st.integers(0, 2**64 - 1), st.integers(0, 40_000))
+def test_a_permutation_is_the_order_of_the_hashes(key, count):
+    np.testing.assert_array_equal(keys.permutation(key, count), np.argsort(keys.derive_each(key, np.arange(count))))
+
+
+@given(plans, st.integers(1, 4), st.integers(0, 5), st.integers(1, 9), st.integers(1, 9), st.data())
+def test_a_steps_samples_do_not_depend_on_the_ranks(plan, crops, run, batch_size, world_size, data):
+    groups = Groups(np.arange(plan.sample_count) % 3, run) if run else None
+    plan = dataclasses.replace(plan, crops=crops, groups=groups)
+    start = Position(1, data.draw(st.integers(0, len(plan) - 1)))
+    alone = rest_of_epoch(Share(plan, batch_size * world_size, 0, 1), start)
+    ranks = [rest_of_epoch(Share(plan, batch_size, rank, world_size), start) for rank in range(world_size)]
+    for whole, *parts in zip(alone, *ranks, strict=True):
+        real = [entry for part in parts for entry in part.entries if not entry.padding]
+        assert sorted(real, key=lambda entry: entry.position) == whole.entries
+        assert {(part.following, len(part.entries)) for part in parts} == {(whole.following, len(parts[0].entries))}
+        assert all(sum(entry.padding for entry in part.entries) <= 1 for part in parts)
+    assert len({(entry.key, entry.crop) for entry in entries(plan, 1)}) == len(plan)
+
+
+@given(st.integers(1, 60), st.integers(1, 9), st.integers(1, 9))
+def test_in_evaluation_too_the_ranks_have_one_state_after_each_step(count, batch_size, world_size):
+    shares = [Share(Plan(count, 0, False), batch_size, rank, world_size) for rank in range(world_size)]
+    longest, *others = ([step.following for step in rest_of_epoch(share, Position(0, 0))] for share in shares)
+    assert longest[-1] == (1, 0) and all(each == longest[: len(each)] for each in others)
+
+
+@given(st.integers(1, 8), st.integers(1, 4), st.integers(8, 100), st.integers(0, 99))
+def test_a_stream_works_through_a_window_of_blocks(count, window, blocks, seed):
+    plan = Plan(20 * blocks, seed, True, gs.GSES(), streams=Streams(np.arange(blocks + 1) * 20, count, window))
+    needed = Epoch(plan, 0).samples(np.arange(len(plan))) // 20
+    fetches = 0
+    for stream in range(count):
+        own, open_blocks = needed[stream::count], np.zeros(len(plan), int)
+        for block in set(own.tolist()):
+            places = np.flatnonzero(own == block)
+            open_blocks[places[0] : places[-1] + 1] += 1
+            fetches += 1
+        assert open_blocks.max() <= window
+    assert fetches < blocks + count
+
+
+def test_the_order_in_streams_is_well_mixed():
+    plan = Plan(200_000, 0, True, streams=Streams(np.arange(2001) * 100, 64, 2))
+    first, second = (Epoch(plan, epoch).samples(np.arange(len(plan))) for epoch in range(2))
+    assert abs(np.corrcoef(np.arange(len(plan)), first)[0, 1]) < 0.05
+    assert min(len(set(batch)) for batch in first.reshape(-1, 64) // 100) >= 60
+    assert abs(np.corrcoef(first.argsort(), second.argsort())[0, 1]) < 0.05

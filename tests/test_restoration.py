@@ -96,8 +96,8 @@ def test_batches_hold_patches_and_untouched_targets(datasets, scale, operator, d
     assert 35 < kinds[False, False] < 65 and min(kinds[True, False], kinds[True, True]) > 12
 
 
-def test_cutout_follows_copy_blend_in_the_list(pairs, device):
-    augment = [gs.CopyBlend(p=1, side=1), gs.Cutout(p=1, side=0.5, fill=(9, 8, 7))]
+def test_cutout_comes_after_copy_blend(pairs, device):
+    augment = [gs.Cutout(p=1, side=0.5, fill=(9, 8, 7)), gs.CopyBlend(p=1, side=1)]
     for record, degraded, clean in drain(
         gs.RestorationLoader(pairs.shards, batch_size=3, size=12, augment=augment, device=device)
     ):
@@ -134,7 +134,12 @@ def test_a_rotated_photo_lines_up_with_its_upright_target(tmp_path, storage, ori
     save(tmp_path / "gt/a.png", np.array(ImageOps.exif_transpose(picture)))
     (tmp_path / "in").mkdir()
     picture.save(tmp_path / "in/a.png", exif=picture.getexif())
-    gs.convert("pairs", tmp_path / "in", tmp_path / "out", clean=tmp_path / "gt", storage=storage)
+    options = {"clean": tmp_path / "gt", "storage": storage}
+    if orientation == 3:  # the sizes cannot tell
+        with pytest.raises(gs.DataError, match="orientations 3 and 1"):
+            gs.convert("pairs", tmp_path / "in", tmp_path / "out", **options)
+        options["exif"] = "displayed"
+    gs.convert("pairs", tmp_path / "in", tmp_path / "out", **options)
     for _, degraded, clean in drain(
         gs.RestorationLoader(tmp_path / "out", batch_size=4, size=32, crops=4, device=device)
     ):
@@ -260,6 +265,7 @@ def test_basicsrs_batch(datasets, device):
     [
         ({"size": 31}, "multiple of the scale 2"),
         ({}, "batch_size=1"),
+        ({"size": 8, "augment": [gs.CopyBlend(), gs.CutBlur()]}, "not both"),
         ({"crops": 2}, "need a size"),
         ({"size": 8, "crops": 2, "train": False}, "train=True"),
         ({"size": 8, "fraction": 0}, "above 0"),

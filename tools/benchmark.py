@@ -117,7 +117,11 @@ def cpu_loader(shards: Path, duration: float) -> None:
     def peer(corrupted_share: float) -> Callable[[], Iterable[Any]]:
         workers = len(os.sched_getaffinity(0))
         return lambda: webdataset_loader(
-            shards, batch_size=16, size=SIZE, workers=workers, corrupted_share=corrupted_share
+            [*map(str, sorted(shards.glob("*.tar")))],
+            batch_size=16,
+            size=SIZE,
+            workers=workers,
+            corrupted_share=corrupted_share,
         )
 
     loaders = {

@@ -49,12 +49,11 @@ def _collate(batch: list[tuple[Any, Any]]) -> dict[str, Any]:
 
 
 def webdataset_loader(
-    shards: Path, *, batch_size: int, size: int, workers: int, corrupted_share: float
+    shards: list[str], *, batch_size: int, size: int, workers: int, corrupted_share: float
 ) -> Iterable[Any]:
     """An endless stream of letterboxed uint8 batches."""
     imagecorruptions.corrupt(np.zeros((32, 32, 3), np.uint8), 1, "glass_blur")  # compiled once, not in each worker
-    files = [str(path) for path in sorted(shards.glob("*.tar"))]
-    dataset = webdataset.WebDataset(files, resampled=True, shardshuffle=False).shuffle(100)
+    dataset = webdataset.WebDataset(shards, resampled=True, shardshuffle=False).shuffle(100)
     dataset = dataset.compose(functools.partial(_prepare, size, corrupted_share))
     return torch.utils.data.DataLoader(dataset, batch_size, num_workers=workers, collate_fn=_collate)
 

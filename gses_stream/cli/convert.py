@@ -5,6 +5,7 @@ import warnings
 
 from PIL import Image
 
+from gses_stream.cli.text import printable
 from gses_stream.conversion import convert
 from gses_stream.store.build import Report
 
@@ -36,9 +37,10 @@ def run(arguments: argparse.Namespace) -> None:
     split = f", split {metadata['split']!r}," if metadata.get("split") else ""
     print(f"Converted the images of {report.image_folder}{split} into {arguments.out}")
     if "rule" in metadata:
-        print(f"Paired by {metadata['rule']}")
+        print(f"Paired by {metadata['rule']}. For example:")
+        print("   degraded: {}\n      clean: {}".format(*map(printable, report.first_files)))
     for what, count in _counts(report).items():
-        print(f"{count:>12,} {what}")
+        print(f"{count:>12,} {printable(what)}")
     for what, reasons in {"unmatched": metadata.get("unmatched"), "damaged": report.manifest.skipped}.items():
         if reasons:
-            print(f"{len(reasons):>12,} {what} images left out:", *reasons, sep="\n" + " " * 15)
+            print(f"{len(reasons):>12,} {what} images left out:", *map(printable, reasons), sep="\n" + " " * 15)

@@ -7,6 +7,11 @@ from typing import Any
 _SHARED: dict[str, dict[str, Any]] = {
     "--images": {"type": Path, "metavar": "DIR", "help": "the images' folder (default: found near the labels)"},
     "--split": {"metavar": "NAME", "help": "such as train or val"},
+    "--classes": {
+        "type": Path,
+        "metavar": "PATH",
+        "help": "take the class map of other shards, of a COCO file, or of a text file with a name on each line",
+    },
 }
 
 
@@ -50,16 +55,26 @@ def _add_alignment(parser: argparse.ArgumentParser) -> None:
 
 def add_formats(convert: argparse.ArgumentParser) -> None:
     formats = convert.add_subparsers(dest="format", required=True)
-    _format(formats, "coco", "from COCO JSON", "an instances or keypoints file", "--images")
+    _format(formats, "coco", "from COCO JSON", "an instances or keypoints file", "--images", "--classes")
+    _format(formats, "voc", "from Pascal VOC XML", "the dataset's root", "--split", "--images", "--classes")
+    _format(
+        formats, "yolo", "from YOLO labels", "a data.yaml, or the dataset's root", "--split", "--images", "--classes"
+    )
 
-    folders = _format(formats, "folders", "from a folder for each class, or from plain images", "the root", "--split")
+    folders = _format(
+        formats, "folders", "from a folder for each class, or from plain images", "the root", "--split", "--classes"
+    )
     folders.add_argument("--plain", action="store_true", help="don't take the folders for classes")
 
     pairs = _format(
         formats, "pairs", "from degraded and clean images", "the degraded images' folder, or a list of pairs"
     )
     pairs.add_argument(
-        "--clean", type=Path, action="append", metavar="DIR", help="the clean images' folder, or a list of them"
+        "--clean",
+        type=Path,
+        action="append",
+        metavar="DIR",
+        help="the clean images' folder, a quoted pattern, or a list",
     )
     pairs.add_argument(
         "--images", type=Path, metavar="DIR", help="where a list's paths start (default: its own folder)"
@@ -68,3 +83,11 @@ def add_formats(convert: argparse.ArgumentParser) -> None:
         "--skip-unmatched", action="store_true", help="leave out images without a partner, and list them"
     )
     _add_alignment(pairs)
+
+    tars = _format(
+        formats, "webdataset", "as an index to other tools' tars", "tar files, their folder, or a pattern", "--classes"
+    )
+    tars.add_argument("--image-key", metavar="SUFFIX", help="which image to take, if a sample has several")
+    tars.add_argument("--clean-key", metavar="SUFFIX", help="which image is the clean one of a pair")
+    tars.add_argument("--label-key", metavar="SUFFIX", help="the member with a class's number or name (default: cls)")
+    _add_alignment(tars)

@@ -5,11 +5,32 @@ import importlib
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from gses_stream.cli.convert_options import add_formats
+from gses_stream.cli.text import printable
 from gses_stream.errors import GsesError
 
 _INTERRUPTED = 130
+
+
+def _add_inspection(commands: Any) -> None:
+    summaries = {
+        "info": "print the counts, sizes and classes of shards",
+        "verify": "check every checksum, image and label of shards, and list the faults",
+        "preview": "draw what a loader yields from shards",
+    }
+    for name, summary in summaries.items():
+        command = commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.")
+        command.add_argument("shards", metavar="SHARDS", help="a folder or a URL")
+        command.add_argument("--json", action="store_true", help="print JSON")
+    preview = commands.choices["preview"]
+    preview.add_argument("--sheet", type=Path, metavar="PNG", help="where to save it (default: gses-preview.png)")
+    preview.add_argument("--count", type=int, default=16, help="how many samples to draw (default: 16)")
+    preview.add_argument("--size", type=int, help="the loader's size (default: whole images)")
+    preview.add_argument("--seed", type=int, default=0, help="picks the samples (default: 0)")
+    preview.add_argument("--gses", type=float, default=0, metavar="P", help="mutate this share of the samples")
+    preview.add_argument("--augment", action="store_true", help="flip the samples, and copy-blend pairs")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -20,6 +41,7 @@ def _parser() -> argparse.ArgumentParser:
     demo.add_argument("--sheet", type=Path, metavar="PNG", help="where to save the picture (default: gses-demo.png)")
 
     add_formats(commands.add_parser("convert", help="write a dataset as shards"))
+    _add_inspection(commands)
     return parser
 
 
@@ -28,7 +50,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         importlib.import_module(f"gses_stream.cli.{arguments.command}").run(arguments)
     except (GsesError, OSError) as error:
-        print(f"gses-stream: error: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
+        print(f"gses-stream: error: {printable(error)}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
         return 1
     except KeyboardInterrupt as error:
         print("gses-stream: interrupted", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)

@@ -40,12 +40,20 @@ class _Image(msgspec.Struct, gc=False):
     height: int | None = None
 
 
-class _Annotation(msgspec.Struct, gc=False):
-    image_id: Id
+class Annotation(msgspec.Struct, gc=False):
     category_id: Id
     bbox: tuple[_Finite, _Finite, _Finite, _Finite]
     area: _Finite | None = None
     iscrowd: bool | float | None = None
+
+    def as_object(self, label: int, whole: msgspec.Raw) -> Object:
+        left, top, width, height = self.bbox
+        area = width * height if self.area is None else self.area
+        return Object((left, top, left + width, top + height), area, label, bool(self.iscrowd), whole)
+
+
+class _Annotation(Annotation, kw_only=True, gc=False):
+    image_id: Id
 
 
 def _load(path: Path) -> _File:
@@ -114,10 +122,7 @@ def _objects_by_image(
             field = "image_id" if position is None else "category_id"
             unknown = getattr(annotation, field)
             raise DataError(f"{path}: annotations[{number}] has the {field} {unknown!r}, which the file does not list")
-        left, top, width, height = annotation.bbox
-        area = width * height if annotation.area is None else annotation.area
-        box = left, top, left + width, top + height
-        objects[position].append(Object(box, area, label, bool(annotation.iscrowd), file.annotations[number]))
+        objects[position].append(annotation.as_object(label, file.annotations[number]))
     return objects
 
 
@@ -128,6 +133,10 @@ def _declared_size(image: _Image) -> tuple[int | None, int | None] | None:
 def _repeats(values: Iterable[object]) -> int:
     given = [value for value in values if value is not None]
     return len(given) - len(set(given))
+
+
+def read_coco_classes(path: Path) -> list[dict[str, Any]]:
+    return _classes(path, _load(path).categories)
 
 
 def read_coco(path: Path, image_folder: Path | None = None) -> Source:

@@ -39,7 +39,7 @@ def _relabelled(record: Record, labels: dict[int, int], new_ids: dict[int, Id]) 
     return replace(record, objects=objects, label=None if record.label is None else labels[record.label])
 
 
-def _check_class_map(classes: Sequence[Class]) -> None:
+def check_class_map(classes: Sequence[Class]) -> None:
     for position, category in enumerate(classes):
         if not (isinstance(category, dict) and isinstance(category.get("id"), int | str) and "name" in category):
             raise DataError(f"entry {position} of the class map (--classes) needs an id and a name: {category!r}")
@@ -51,7 +51,7 @@ def with_classes(source: Source, classes: list[Class]) -> Source:
     """`source` with the labels and category ids that `classes` has for its class names."""
     if source.task not in ("detection", "classification"):
         raise DataError(f"the images of {source.image_folder} have no classes; leave out --classes")
-    _check_class_map(classes)
+    check_class_map(classes)
     labels = {old: new for old, new in enumerate(labels_in(classes, source.classes)) if new is not None}
     if lacking := [name_of(source.classes[label]) for label in sorted(_used_labels(source) - labels.keys())]:
         raise DataError(
@@ -74,11 +74,6 @@ def _refuse_unlike(sources: Sequence[Source]) -> None:
         places = f"{first.image_folder} and {source.image_folder}"
         if source.task != first.task:
             raise DataError(f"{places} are for different tasks, {first.task} and {source.task}; convert them apart")
-        if source.exif != first.exif:
-            raise DataError(
-                f"the formats of {places} take rotated photos differently, as {first.exif} and as {source.exif}; "
-                "give both one rule with dataclasses.replace(source, exif=...)"
-            )
 
 
 def _refuse_repeated_images(sources: Sequence[Source]) -> None:

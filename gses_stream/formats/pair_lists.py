@@ -1,67 +1,78 @@
-"""Reads explicit lists of pairs: one file with two columns, or two files that go line by line."""
+"""Reads explicit lists of pairs: one file with two columns of images, or two files that go line by line."""
 
 import csv
 import shlex
 from pathlib import Path
 
 from gses_stream.errors import DataError
-from gses_stream.formats.files import IMAGE_SUFFIXES, read_text
-from gses_stream.formats.pair_names import role_of
+from gses_stream.formats.files import read_text
+from gses_stream.formats.finder import has_suffix, slashed
+from gses_stream.formats.pair_names import match, orders
 
 Names = tuple[str, str]  # degraded, clean
+_SEPARATORS = "\t,; "
 
 
 def _lines(path: Path) -> list[tuple[int, str]]:
-    numbered = enumerate((line.strip().replace("\\", "/") for line in read_text(path).splitlines()), start=1)
-    lines = [(number, line) for number, line in numbered if line.strip(',; \t"') and not line.startswith("#")]
+    numbered = enumerate((slashed(line.strip(" ")) for line in read_text(path).splitlines()), start=1)
+    lines = [(number, line) for number, line in numbered if line.strip(f'{_SEPARATORS}"') and not line.startswith("#")]
     if not lines:
         raise DataError(f"{path} lists no images")
     return lines
 
 
-def _splittings(line: str) -> list[list[str]]:
-    """Each way in which the line has exactly two fields."""
+def _fields(line: str, separator: str) -> list[str]:
     try:
-        ways = [next(csv.reader([line], delimiter=mark, skipinitialspace=True)) for mark in "\t,;"]
-        ways.append(shlex.split(line.replace("'", "\0")))  # an apostrophe is part of a name
+        if separator == " ":  # an apostrophe is part of a name
+            return [field.replace("\0", "'") for field in shlex.split(line.replace("'", "\0"))]
+        return [field.strip() for field in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
     except (csv.Error, ValueError):
         return []
-    trimmed = [[field.strip().replace("\0", "'") for field in way if field.strip()] for way in ways]
-    return [way for way in trimmed if len(way) == 2]
 
 
-def _is_image(name: str) -> bool:
-    return name[name.rfind(".") :].lower() in IMAGE_SUFFIXES
+def _two_images(line: str) -> tuple[Names, str, list[int]] | None:
+    """The images, the separator, and their columns. A table may have more columns, but a plain line may not."""
+    for separator in _SEPARATORS:
+        fields = _fields(line, separator)
+        columns = [place for place, field in enumerate(fields) if has_suffix(field)]
+        if len(columns) == 2 and (separator != " " or len(fields) == 2):
+            return (fields[columns[0]], fields[columns[1]]), separator, columns
+    return None
 
 
 def read_columns(path: Path) -> tuple[list[Names], str]:
     """The pairs, and which column was taken for which side."""
-    rows: list[Names] = []
-    header: list[str] = []
-    for number, line in _lines(path):
-        ways = _splittings(line)
-        if fields := next((way for way in ways if all(map(_is_image, way))), None):
-            rows.append((fields[0], fields[1]))
-        elif ways and not (rows or header or any(map(_is_image, ways[0]))):
-            header = ways[0]
-        else:
+    lines = _lines(path)
+    has_header = len(lines) > 1 and "." not in lines[0][1]
+    rows, titles = [], []
+    for number, line in lines[has_header:]:
+        if not (found := _two_images(line)):
             raise DataError(
                 f"{path}, line {number}: expected a degraded and a clean image, with a comma, a tab or a space "
                 f"between them, not {line[:200]!r}. For a list of degraded images alone, name the other with --clean"
             )
-    if not rows:
-        raise DataError(f"{path} lists no images")
-    # RealBlur's lists have the clean image first.
-    roles = {tuple(map(role_of, header))} if any(map(role_of, header)) else {tuple(map(role_of, row)) for row in rows}
-    if roles <= {("clean", "degraded"), ("clean", None), (None, "degraded")}:
+        rows.append(found[0])
+        if has_header and len(rows) == 1 and len(header := _fields(lines[0][1], found[1])) > found[2][1]:
+            titles = [(header[found[2][0]].casefold(), header[found[2][1]].casefold())]
+    evidence = orders(titles if titles and {*titles[0]} == {"degraded", "clean"} else titles + rows)
+    if len(evidence) > 1:
+        raise DataError(
+            f"the names in {path} put the clean image first in some places and second in others. "
+            "If the columns are right, give them the titles degraded and clean"
+        )
+    if evidence == {"clean first"}:  # as in RealBlur's lists
         return [(second, first) for first, second in rows], "the list, whose first column is named as the clean one"
-    if {("clean", "degraded"), ("degraded", "clean")} <= roles:
-        raise DataError(f"{path} has the clean image first on some lines and second on others; use one order")
     return rows, "the list, with the degraded image first"
 
 
 def read_in_step(degraded: Path, clean: Path) -> list[Names]:
-    firsts, seconds = ([line.strip('"') for _, line in _lines(path)] for path in (degraded, clean))
+    firsts, seconds = ([line.strip(f'{_SEPARATORS}"') for _, line in _lines(path)] for path in (degraded, clean))
     if len(firsts) != len(seconds):
         raise DataError(f"{degraded} lists {len(firsts):,} images and {clean} lists {len(seconds):,}")
+    by_name = match(firsts, seconds).pairs
+    if len(by_name) == len(firsts) and (strays := [place for place, other in by_name.items() if place != other]):
+        raise DataError(
+            f"{degraded} and {clean} seem to be in different orders: {firsts[strays[0]]!r} stands against "
+            f"{seconds[strays[0]]!r}. Sort them alike, or write each pair on one line"
+        )
     return list(zip(firsts, seconds, strict=True))

@@ -3,17 +3,20 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Literal, NamedTuple
 
 Role = Literal["degraded", "clean"]
+Order = Literal["degraded first", "clean first"]
 # The words with which LOL, GoPro, RealBlur, REDS, NTIRE, RESIDE, SICE, SIDD, Rain100 and RealSR mark each side.
 _ROLES: dict[str, Role] = {
     **dict.fromkeys(
         ("degraded", "input", "inputs", "lq", "lr", "low", "dark", "blur", "blurry", "blurred"), "degraded"
     ),
     **dict.fromkeys(("hazy", "haze", "noisy", "noise", "rain", "rainy", "source"), "degraded"),
-    **dict.fromkeys(("clean", "target", "targets", "gt", "groundtruth", "hq", "hr", "high", "normal"), "clean"),
+    **dict.fromkeys(
+        ("clean", "target", "targets", "gt", "groundtruth", "truth", "hq", "hr", "high", "normal"), "clean"
+    ),
     **dict.fromkeys(("sharp", "clear", "norain", "label", "labels", "reference"), "clean"),
 }
 _WORD = re.compile(r"[0-9]+|[^\W0-9_]+")
@@ -32,6 +35,18 @@ def _parts(name: str) -> Parts:
 def role_of(name: str) -> Role | None:
     """By the last word of the name that marks a side."""
     return next((_ROLES[word] for word in reversed(_WORD.findall(name.casefold())) if word in _ROLES), None)
+
+
+def orders(pairs: Iterable[tuple[str, str]]) -> set[Order]:
+    """Which side comes first in these pairs, going by the words that only one name of a pair has."""
+    found: set[Order] = set()
+    for names in pairs:
+        first, second = ({*_WORD.findall(name.casefold())} for name in names)
+        roles = [{_ROLES.get(word) for word in words} for words in (first - second, second - first)]
+        forward, backward = "degraded" in roles[0] or "clean" in roles[1], "clean" in roles[0] or "degraded" in roles[1]
+        if forward != backward:
+            found.add("degraded first" if forward else "clean first")
+    return found
 
 
 def _unscaled(parts: Parts) -> Parts:
@@ -101,12 +116,22 @@ def _apply(rule: Rule, degraded: Sequence[Parts], clean: Sequence[Parts]) -> Mat
     return matching
 
 
+def _unmatch_bystanders(matching: Matching, degraded: Sequence[Parts]) -> None:
+    """RESIDE has transmission maps beside its hazy images, and they are named alike."""
+    marked = [any(_ROLES.get(folder) == "degraded" for folder in parts[:-1]) for parts in degraded]
+    for place, is_marked in enumerate(marked if any(marked) else ()):
+        if not is_marked:
+            matching.pairs.pop(place, None)
+
+
 def match(degraded_names: Sequence[str], clean_names: Sequence[str]) -> Matching:
     """By the first rule that matches every degraded image, or else by the one that matches most."""
     degraded, clean = [_parts(name) for name in degraded_names], [_parts(name) for name in clean_names]
     tried: dict[Rule, Matching] = {}
     for rule in _RULES:
         tried[rule] = _apply(rule, degraded, clean)
+        if rule.degraded_keys is _beginnings:
+            _unmatch_bystanders(tried[rule], degraded)
         if len(tried[rule].pairs) == len(degraded):
             return tried[rule]
     # Frames and exposures are numbered afresh in each folder, so their base names say nothing.

@@ -11,8 +11,9 @@ from gses_stream.errors import DataError, OptionError
 from gses_stream.formats import pair_lists
 from gses_stream.formats.entries import counted, entry
 from gses_stream.formats.files import files_under, some_of
+from gses_stream.formats.finder import stem
 from gses_stream.formats.image_folder import find_images
-from gses_stream.formats.pair_names import Matching, match, role_of
+from gses_stream.formats.pair_names import Matching, match, orders, role_of
 from gses_stream.records import Record, Source
 
 _LISTED_FAULTS = 20
@@ -53,7 +54,7 @@ def _listed(folders: list[Path], other_side: list[Path]) -> _Side:
 
 
 def _refuse_mixed_splits(side: _Side) -> None:
-    folders = {part for label in side.labels for part in label.casefold().split("/")[:-1]}
+    folders = {part for name in side.names for part in name.casefold().split("/")[:-1]}
     if (training := folders & _TRAINING_FOLDERS) and (test := folders & _TEST_FOLDERS):
         raise DataError(f"{side.root} holds both {min(training)} and {min(test)}; convert each split on its own")
 
@@ -77,12 +78,24 @@ def _faults(matching: Matching, degraded: _Side, clean: _Side) -> list[str]:
     return faults + [f"{name!r} has no degraded image" for place, name in enumerate(clean.names) if place not in used]
 
 
+def _refuse_swapped(pairs: list[pair_lists.Names]) -> None:
+    if orders(pairs) == {"clean first"}:
+        raise DataError(
+            f"by their names, the degraded {pairs[0][0]} and the clean {pairs[0][1]} are the wrong way round. "
+            "If they are not, list the pairs under the titles degraded and clean"
+        )
+
+
 def _record(number: int, name: str, path: Path, clean: Record | None = None) -> Record:
     return Record(number, name, path, None, entry({"id": number, "file_name": name}), [], clean=clean)
 
 
 def _source(pairs: list[pair_lists.Names], roots: tuple[Path, Path], rule: str, left_out: list[str]) -> Source:
     paths = [find_images(root, names) for root, names in zip(roots, zip(*pairs, strict=True), strict=True)]
+    real = [[*map(os.path.realpath, side)] for side in paths]
+    counts = Counter(zip(*real, strict=True))
+    if twice := [degraded for (degraded, clean), count in counts.items() if count > 1 or degraded == clean]:
+        raise DataError(f"these are paired with themselves, or twice with one clean image: {some_of(twice)}")
     records = [
         _record(number, degraded, paths[0][number], _record(number, clean, paths[1][number]))
         for number, (degraded, clean) in enumerate(pairs)
@@ -95,15 +108,20 @@ def _source(pairs: list[pair_lists.Names], roots: tuple[Path, Path], rule: str, 
 
 
 def _from_folders(degraded_folders: list[Path], clean_folders: list[Path], skip_unmatched: bool) -> Source:
+    degraded_folders = [each for each in degraded_folders if each not in clean_folders] or degraded_folders
     degraded = _listed(degraded_folders, clean_folders)
-    if len(degraded_folders) == 1:
-        _refuse_mixed_splits(degraded)
+    _refuse_mixed_splits(degraded)
     if not clean_folders or {each.resolve() for each in clean_folders} == {each.resolve() for each in degraded_folders}:
         degraded, clean = _split_by_role(degraded)
     else:
         clean = _listed(clean_folders, degraded_folders)
     matching = match(degraded.labels, clean.labels)
     faults = _faults(matching, degraded, clean)
+    if faults and degraded.root.name in map(stem, clean.names):  # one of SICE's scenes, whose exposures are numbered
+        matching = match([f"{degraded.root.name}/{label}" for label in degraded.labels], clean.labels)
+        faults = _faults(matching, degraded, clean)
+    places = matching.pairs.items() or [(0, 0)]
+    _refuse_swapped([(f"{degraded.root}/{degraded.names[a]}", f"{clean.root}/{clean.names[b]}") for a, b in places])
     if faults and not (skip_unmatched and matching.pairs):
         found = f"The best rule is: {matching.rule}" if matching.merit() else "No rule matches their names"
         listed = [
@@ -124,13 +142,10 @@ def _from_lists(degraded: Path, clean: Path | None, image_folder: Path | None) -
     pairs, rule = (
         (pair_lists.read_in_step(degraded, clean), "the two lists") if clean else pair_lists.read_columns(degraded)
     )
-    if twice := [pair[0] for pair, count in Counter(pairs).items() if count > 1 or pair[0] == pair[1]]:
-        raise DataError(f"{degraded} lists a pair twice, or an image with itself: {some_of(twice)}")
+    if clean:
+        _refuse_swapped(pairs)
     roots = image_folder or degraded.parent, image_folder or (clean or degraded).parent
-    try:
-        return _source(pairs, roots, rule, [])
-    except DataError as error:
-        raise DataError(f"{error}. --images DIR names the folder that the list's paths start from") from error
+    return _source(pairs, roots, rule, [])
 
 
 def read_pairs(

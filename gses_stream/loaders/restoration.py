@@ -86,6 +86,8 @@ class RestorationLoader(Loader[PairSample]):
             max_bad_samples=max_bad_samples,
         )
         self.scale: int = self._data.scale
+        if sum(isinstance(operator, CopyBlend) for operator in self.augment) > 1:
+            raise OptionError("list CopyBlend or CutBlur, not both: one would paint over the other's patches")
         self._check_sources()
         self._check_shapes()
 
@@ -132,6 +134,6 @@ class RestorationLoader(Loader[PairSample]):
             degrading=self._degrading,
             flip=self._operator(Flip),
             reorientations=[each for each in self.augment if isinstance(each, Reorientation)],
-            patch_operators=[each for each in self.augment if isinstance(each, PatchOperator)],
+            patch_operators=[each for each in (self._operator(CopyBlend), self._operator(Cutout)) if each],
         )
         return functools.partial(RestorationJob, self._data, recipe, FORMATS[self.format], self.device)

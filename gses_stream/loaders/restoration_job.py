@@ -108,7 +108,7 @@ class RestorationJob(Job[PairSample]):
         mutations = (entry.mutation,) if entry.mutation else ()
         if not self._recipe.degrading:
             return mutations
-        drawn = self._recipe.degrading.draw(keys.derive(entry.key, keys.Use.DEGRADATION))
+        drawn = self._recipe.degrading.draw(keys.derive(entry.key, keys.Use.DEGRADATION, entry.crop))
         return Degradation(drawn.distortion, drawn.severity, drawn.key), *mutations
 
     def _draw(self, place: int, entry: Entry, aligned: tuple[int, ...]) -> PairSample:

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 Size = tuple[int, int]  # height, width
+_MOST_BORDER = 0.1  # if two images have one shape, a larger difference than this is a resize
 
 
 class Alignment(NamedTuple):
@@ -37,6 +38,9 @@ def align(degraded: Size, clean: Size, scale: int | None, centre_crop: bool) -> 
         raise ValueError("one lies on its side; if its EXIF tag is at fault, try the other value of --exif")
     if (whole_scale(clean, degraded) or 1) > 1:
         raise ValueError("the degraded image is the larger one; are the two the wrong way round?")
+    ratio = clean[1] / degraded[1]
+    if abs(clean[0] / ratio - degraded[0]) <= 1 and abs(ratio / scale - 1) > _MOST_BORDER:
+        raise ValueError(f"one looks resized by {ratio:.3g}, which is not the whole scale {scale}")
     if not (centre_crop and height and width):
         raise ValueError(
             f"they do not align at the scale {scale}. If one shows the middle of the other, pass --centre-crop"

@@ -2,21 +2,20 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
 
 from gses_stream.errors import DataError, OptionError
+from gses_stream.progress import Progress
 from gses_stream.records import ExifRule, Record, Source
 from gses_stream.store import layout
 from gses_stream.store.index import Part, PartBuilder, save_index
 from gses_stream.store.samples import Outcome, Settings
 from gses_stream.store.staging import PART_SUFFIX, keep_only
 from gses_stream.store.tar import TarWriter
-
-Progress = Callable[[int], object]  # takes a number of records that are now done
 
 
 @dataclass(frozen=True)
@@ -25,6 +24,7 @@ class Report:
 
     manifest: layout.Manifest
     image_folder: Path
+    first_files: list[Path]  # the first image, and any clean one
     exif: ExifRule
     remarks: dict[str, int]  # from reading the source
     reused_shards: int  # from a run that had stopped
@@ -138,4 +138,5 @@ class Build:
         )
         (self._staging / layout.MANIFEST).write_bytes(msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
         counts: Counter[str] = sum((Counter(part.counts) for part in self._parts), Counter())
-        return Report(manifest, source.image_folder, self.exif, source.remarks, self._reused, **counts)
+        first = [each.path for record in source.records[:1] for each in (record, record.clean) if each]
+        return Report(manifest, source.image_folder, first, self.exif, source.remarks, self._reused, **counts)

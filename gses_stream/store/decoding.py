@@ -20,7 +20,8 @@ _EXTENSIONS = {"JPEG": "jpg", "MPO": "jpg", "PNG": "png", "BMP": "bmp", "TIFF": 
 _OPENED = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "AVIF", "JPEG2000", "PPM", "DIB", "TGA")
 _TIFF_MODES = ("L", "I;16", "P", "RGB", "RGBA", "CMYK")
 _TIFF_COMPRESSIONS = ("raw", "packbits", "tiff_lzw", "tiff_deflate", "tiff_adobe_deflate", "jpeg", "zstd")
-_GREY_OR_RGB = (1, 2)
+_SEPARATE_PLANES = 2
+_ZERO_IS_WHITE = 0
 _START_OF_SCAN = 0xDA
 _PNG_DEPTH_AT = 24
 
@@ -44,16 +45,15 @@ def _jpeg_header_is_tidy(content: bytes) -> bool:
 def _dali_reads(image: Image.Image, content: bytes) -> bool:
     if isinstance(image, TiffImagePlugin.TiffImageFile):
         return (
-            content[2:4] in (b"*\0", b"\0*")  # not BigTIFF
-            and image.mode in _TIFF_MODES
+            image.mode in _TIFF_MODES
             and image.info["compression"] in _TIFF_COMPRESSIONS
-            and image.tag_v2.get(_Tag.PhotometricInterpretation) in _GREY_OR_RGB
-            and image.tag_v2.get(_Tag.PlanarConfiguration, 1) == 1
-            and image.tag_v2[_Tag.BitsPerSample][0] in (8, 16)
+            and image.tag_v2.get(_Tag.BitsPerSample, (1,))[0] in (8, 16)
+            and image.tag_v2.get(_Tag.PlanarConfiguration) != _SEPARATE_PLANES
+            and image.tag_v2.get(_Tag.PhotometricInterpretation) != _ZERO_IS_WHITE
         )
     if image.format in ("JPEG", "MPO"):
         return _jpeg_header_is_tidy(content)
-    return image.format in _EXTENSIONS and not getattr(image, "is_animated", False)
+    return image.format in _EXTENSIONS
 
 
 def _bits(image: Image.Image, content: bytes) -> int:
@@ -115,11 +115,12 @@ def pixels(content: bytes, facts: Facts) -> Pixels:
             values = imagecodecs.png_decode(content)
         elif facts.bits == 16 and image.mode in ("RGB", "RGBA"):
             values = imagecodecs.tiff_decode(content)
-            planar = image.tag_v2.get(_Tag.PlanarConfiguration) == 2  # type: ignore[attr-defined]
+            planar = image.tag_v2.get(_Tag.PlanarConfiguration) == _SEPARATE_PLANES  # type: ignore[attr-defined]
             values = np.moveaxis(values, 0, -1) if planar else values
         else:
-            if facts.bits == 16 and not image.mode.startswith("I"):
-                raise ValueError(f"it is 16-bit {image.mode}; save it as a 16-bit PNG")
+            is_inverted = is_tiff and image.getexif().get(_Tag.PhotometricInterpretation) == _ZERO_IS_WHITE
+            if facts.bits == 16 and (is_inverted or not image.mode.startswith("I")):
+                raise ValueError("it is an unusual kind of 16-bit image; save it as a 16-bit PNG")
             mode = ("L" if image.mode in ("1", "L", "LA") else "RGB") + "A" * image.has_transparency_data
             values = np.asarray(image).astype(np.uint16) if facts.bits == 16 else np.asarray(image.convert(mode))
             if is_tiff:  # which Pillow turns as it loads

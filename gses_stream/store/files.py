@@ -43,6 +43,9 @@ class Files(ABC):
         """Raise OSError for a fault that shows without reading the shard."""
 
     @abstractmethod
+    def shard_checksum(self, number: int) -> str: ...
+
+    @abstractmethod
     def opened(self, shard: int, block: Callable[[], Block], afresh: bool) -> contextlib.AbstractContextManager[Read]:
         """`afresh` distrusts any copy of the bytes."""
 
@@ -84,6 +87,9 @@ class LocalFiles(Files):
             raise OSError(f"{path.name} is missing{link}")
         if (size := path.stat().st_size) != expected:
             raise OSError(f"{path.name} has {size:,} bytes, and the manifest says {expected:,}")
+
+    def shard_checksum(self, number: int) -> str:
+        return layout.file_checksum(self.shard_paths[number])
 
     @contextlib.contextmanager
     def opened(self, shard: int, block: Callable[[], Block], afresh: bool) -> Iterator[Read]:

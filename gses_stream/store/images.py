@@ -3,7 +3,6 @@
 from typing import Literal, NamedTuple
 
 import imagecodecs
-import numpy as np
 from PIL import UnidentifiedImageError
 
 from gses_stream.errors import DataError
@@ -26,6 +25,7 @@ class CheckedImage(NamedTuple):
     orientation: int  # the EXIF orientation to apply so that the labels fit
     orientation_assumed: bool
     bits: int
+    tag: int  # the orientation that the source file states
     transcoded: bool = False
     tiling: tiles.Tiling | None = None
 
@@ -46,7 +46,7 @@ def _as_labelled(record: Record, content: bytes, facts: decoding.Facts, exif: Ex
     assumed = facts.orientation != UPRIGHT and fits_stored and fits_displayed
     turn = exif == "displayed" if assumed else fits_displayed
     size, orientation = (displayed, facts.orientation) if turn else (stored, UPRIGHT)
-    return CheckedImage(content, facts.extension or "", *size, orientation, assumed, facts.bits)
+    return CheckedImage(content, facts.extension or "", *size, orientation, assumed, facts.bits, facts.orientation)
 
 
 def _encoded_anew(image: CheckedImage, facts: decoding.Facts, storage: Storage) -> CheckedImage:
@@ -54,7 +54,7 @@ def _encoded_anew(image: CheckedImage, facts: decoding.Facts, storage: Storage) 
     if storage == "tiles":
         content, tiling = tiles.encode(pixels[..., : 1 if pixels.shape[2] < 3 else 3])
         return image._replace(content=content, extension="tiff", orientation=UPRIGHT, tiling=tiling)
-    content = bytes(imagecodecs.png_encode(np.ascontiguousarray(pixels)))
+    content = bytes(imagecodecs.png_encode(pixels.copy()))
     return image._replace(content=content, extension="png", orientation=UPRIGHT, transcoded=True)
 
 

@@ -7,7 +7,7 @@ from pathlib import PurePath
 from gses_stream import limits, options
 from gses_stream.errors import OptionError
 from gses_stream.remote import Remote
-from gses_stream.store.files import LocalFiles
+from gses_stream.store.files import Files, LocalFiles
 from gses_stream.store.mixture import Mixture
 from gses_stream.store.reader import Dataset
 
@@ -15,14 +15,14 @@ Place = str | os.PathLike[str]
 Shards = Place | Sequence[Place] | Mapping[str, int] | Mapping[os.PathLike[str], int]
 
 
-def open_dataset(place: object, remote: Remote | None = None) -> Dataset:
+def open_files(place: object, remote: Remote | None = None) -> Files:
     if isinstance(place, str) and "://" in place:
         from gses_stream.store.remote import RemoteFiles
 
-        return Dataset(RemoteFiles(place, remote or Remote()))
+        return RemoteFiles(place, remote or Remote())
     if isinstance(place, PurePath) and place.parts[:1] in (("s3:",), ("gs:",), ("http:",), ("https:",)):
         raise OptionError("give a URL as a str: a Path drops one of its slashes")
-    return Dataset(LocalFiles(options.path("shards", place)))
+    return LocalFiles(options.path("shards", place))
 
 
 def open_shards(shards: object, remote: Remote | None) -> Mixture:
@@ -33,7 +33,7 @@ def open_shards(shards: object, remote: Remote | None) -> Mixture:
     if not parts:
         raise OptionError("shards names no dataset")
     repeats = [options.whole("a dataset's number of repeats", count, 1) for _, count in parts]
-    datasets = [open_dataset(place, remote) for place, _ in parts]
+    datasets = [Dataset(open_files(place, remote)) for place, _ in parts]
     if (total := sum(len(each) * count for each, count in zip(datasets, repeats, strict=True))) > limits.MAX_SAMPLES:
         raise OptionError(
             f"the shards have {total:,} samples with their repeats, and the limit is {limits.MAX_SAMPLES:,}"

@@ -128,12 +128,16 @@ class Dataset:
         """The least of an image of this size that can be decoded alone, and that holds `window`."""
         return Window(0, 0, height, width) if self._tilings is None else window.grown(0, tiles.SIDE, height, width)
 
+    def read_whole(self, number: int, side: int) -> Content:
+        member = self.sides[side]["image"][number].item()
+        return self._read(number, int(self.samples["shard"][number]), side, functools.partial(_verified, *member))
+
     def read_window(self, number: int, side: int, window: Window) -> Content:
         """An image file of a window that `covering` gave."""
-        row, shard = self.sides[side][number], int(self.samples["shard"][number])
-        member = row["image"].item()
+        row = self.sides[side][number]
         if self._tilings is None or window == (0, 0, row["height"], row["width"]):
-            return self._read(number, shard, side, functools.partial(_verified, *member))
+            return self.read_whole(number, side)
+        shard, member = int(self.samples["shard"][number]), row["image"].item()
         table, channels, bits = self._tilings[number * len(self.sides) + side].item()
 
         def cut(read: Read) -> bytes:

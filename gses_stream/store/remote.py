@@ -82,6 +82,12 @@ class RemoteFiles(Files):
     def check_shard(self, number: int) -> None:
         """That would take a request for each shard."""
 
+    def shard_checksum(self, number: int) -> str:
+        checksum = layout.Checksum()
+        for piece in self._whole_file(self.manifest.shards[number].name):
+            checksum.update(piece)
+        return checksum.hexdigest()
+
     def _block_key(self, block: Block) -> str:
         return self._key(self.manifest.shards[block.shard].xxh3, block.start, block.end)
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import msgspec
 
 from gses_stream.errors import DataError
+from gses_stream.frames import Orientation
 from gses_stream.records import ExifRule, Record
 from gses_stream.store.alignment import Alignment, align
 from gses_stream.store.images import CheckedImage, Storage, UnusableImageError, check_image
@@ -62,11 +63,18 @@ def _check(record: Record, exif: ExifRule, settings: Settings) -> Sample:
     if not record.clean:
         return Sample(record.at_size(image.width, image.height), [image], None)
     clean = check_image(record.clean, exif, settings.storage)
+    turns = [Orientation.of_exif(each.tag).transposed for each in (image, clean)]
+    sizes_tell = turns[0] != turns[1] and image.width != image.height
+    if image.tag != clean.tag and not sizes_tell and settings.exif is None:
+        raise DataError(
+            f"{record.place} and {record.clean.place} have the EXIF orientations {image.tag} and {clean.tag}. Pass "
+            "--exif displayed if they align in a viewer, or --exif stored if they align with their tags ignored"
+        )
     try:
         sizes = (image.height, image.width), (clean.height, clean.width)
         return Sample(record, [image, clean], align(*sizes, settings.scale, settings.centre_crop))
     except ValueError as error:
-        raise DataError(
+        raise UnusableImageError(
             f"{record.place} is {image.width} x {image.height} and {record.clean.place} is "
             f"{clean.width} x {clean.height}: {error}"
         ) from error

@@ -1,0 +1,33 @@
+"""The `info` command."""
+
+import argparse
+import json
+
+from gses_stream.cli.text import printable
+from gses_stream.inspection import info
+
+_LONGEST_BAR = 40
+_MOST_CLASSES = 100
+
+
+def run(arguments: argparse.Namespace) -> None:
+    described = info(arguments.shards)
+    if arguments.json:
+        print(json.dumps(described, indent=2))
+        return
+    classes = described.pop("classes")
+    described["bytes"] = f"{described['bytes']:,} ({described['bytes'] / 10**6:,.1f} MB)"
+    for name, value in (described | {"classes": len(classes)}).items():
+        if isinstance(value, dict):
+            value = "{least:,} to {most:,}, median {median:,}".format(**value)
+        print(
+            f"{name.replace('_', ' '):24}{value:,}" if isinstance(value, int) else f"{name.replace('_', ' '):24}{value}"
+        )
+    ranked = sorted(classes, key=lambda each: -each["objects"])[:_MOST_CLASSES]
+    if ranked:
+        print(f"\n{'class':24}{'images':>10}{'objects':>10}")
+    for each in ranked:
+        bar = "#" * -(-_LONGEST_BAR * each["objects"] // max(ranked[0]["objects"], 1))
+        print(f"{printable(each['name']):24}{each['images']:10,}{each['objects']:10,}  {bar}".rstrip())
+    if len(classes) > len(ranked):
+        print(f"and {len(classes) - len(ranked):,} rarer classes, which --json lists")

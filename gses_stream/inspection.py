@@ -1,0 +1,153 @@
+"""Describes and verifies shards. Neither needs torch or DALI."""
+
+import functools
+import itertools
+import os
+from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from gses_stream.errors import DataError, SampleError
+from gses_stream.frames import Orientation
+from gses_stream.progress import progress_bar
+from gses_stream.remote import Remote
+from gses_stream.store import decoding, layout
+from gses_stream.store.files import Files
+from gses_stream.store.mixture import Mixture
+from gses_stream.store.opening import Place, open_files
+from gses_stream.store.reader import Dataset
+
+_CHECKED_AT_ONCE = 256
+
+
+def _spread(counts: Counter[int]) -> dict[str, int]:
+    values = sorted(counts)
+    middle = np.searchsorted(np.cumsum([counts[value] for value in values]), counts.total() / 2)
+    return {"least": values[0], "median": values[middle], "most": values[-1]}
+
+
+def info(shards: Place, *, remote: Remote | None = None) -> dict[str, Any]:
+    """Counts, sizes and a histogram of the classes, as JSON values. It reads only the manifest and the index."""
+    dataset = Dataset(open_files(shards, remote))
+    data, manifest = Mixture([dataset], [1]), dataset.manifest
+    objects_of_class, images_of_class = np.zeros((2, len(manifest.classes)), int)
+    spreads: dict[str, Counter[int]] = {"width": Counter(), "height": Counter(), "objects_per_image": Counter()}
+    crowds = empty = 0
+    for numbers in data.scan():
+        rows, (objects, owners) = data.rows(numbers), data.objects_of(numbers)
+        for counts, values in zip(
+            spreads.values(), (rows["width"], rows["height"], rows["objects"]["count"]), strict=True
+        ):
+            counts.update(values.tolist())
+        np.add.at(objects_of_class, objects["label"], 1)
+        np.add.at(images_of_class, np.unique(owners << 32 | objects["label"]) & 0xFFFFFFFF, 1)
+        crowds += int(objects["crowd"].sum())
+        empty += int((~layout.has_area(objects["box"])).sum())
+    described: dict[str, Any] = {
+        "task": manifest.task,
+        "format_version": manifest.version,
+        "samples": len(dataset),
+        "shards": len(manifest.shards),
+        "bytes": sum(shard.bytes for shard in manifest.shards),
+        "storage": manifest.storage,
+        "bits": manifest.bits,
+        "width": _spread(spreads["width"]),
+        "height": _spread(spreads["height"]),
+        "skipped_images": len(manifest.skipped),
+    }
+    if manifest.task == "pairs":
+        described["scale"] = manifest.scale
+    if manifest.task == "detection":
+        per_image = spreads["objects_per_image"]
+        described |= {"objects": len(dataset.objects), "objects_per_image": _spread(per_image)}
+        described |= {"images_without_objects": per_image[0], "crowds": crowds, "boxes_without_area": empty}
+    columns = manifest.classes, images_of_class.tolist(), objects_of_class.tolist()
+    described["classes"] = [
+        {"name": category["name"], "id": category["id"], "images": images, "objects": count}
+        for category, images, count in zip(*columns, strict=True)
+    ]
+    return described
+
+
+def _image_fault(dataset: Dataset, number: int, side: int) -> str | None:
+    row = dataset.sides[side][number]
+    size = int(row["height"]), int(row["width"])
+    content = dataset.read_whole(number, side).tobytes()
+    try:
+        facts = decoding.examine(content)
+    except Exception as error:  # Pillow raises many kinds for a damaged file
+        return f"it does not decode: {error}"
+    if not facts.extension:
+        return "DALI cannot read this kind of image; convert the dataset again"
+    found = Orientation.of_exif(int(row["orientation"])).size(facts.height, facts.width)
+    return None if found == size else "it is {1} x {0}, and the index says {3} x {2}".format(*found, *size)
+
+
+def _label_fault(dataset: Dataset, number: int) -> str | None:
+    row, numbers = dataset.samples[number], np.array([number])
+    (content,), (objects, _) = dataset.read_members(numbers, "labels"), dataset.objects_of(numbers)
+    if (objects["label"] >= len(dataset.manifest.classes)).any():
+        return f"it has the label {objects['label'].max()}, and there are {len(dataset.manifest.classes)} classes"
+    if not ((objects["box"] >= 0) & (objects["box"] <= [row["width"], row["height"]] * 2)).all():
+        return "a box in the index lies outside the image"
+    if dataset.manifest.task != "detection":
+        return None
+    try:
+        annotations = msgspec.json.decode(content.tobytes().decode("utf-8-sig"))["annotations"]
+    except (msgspec.DecodeError, UnicodeError, KeyError, TypeError) as error:
+        return f"its labels are not valid: {error}"
+    same = len(annotations) == len(objects)
+    return None if same else f"it has {len(annotations)} annotations, and {len(objects)} objects in the index"
+
+
+def _sample_faults(dataset: Dataset, number: int) -> list[str]:
+    faults = []
+    for side in [*range(len(dataset.sides)), None]:
+        try:
+            if reason := _label_fault(dataset, number) if side is None else _image_fault(dataset, number, side):
+                raise dataset.fault(number, reason, side or 0)
+        except SampleError as error:
+            faults.append(str(error))
+    return list(dict.fromkeys(faults))
+
+
+def _shard_faults(files: Files, shard: int) -> Iterator[str]:
+    """Also covers what no sample does, such as the tar's headers."""
+    try:
+        files.check_shard(shard)
+        if files.shard_checksum(shard) != files.manifest.shards[shard].xxh3:
+            raise OSError("its checksum is not the manifest's")
+    except OSError as error:
+        yield f"{files.shard_place(shard)}: {error}"
+
+
+def verify(shards: Place, *, remote: Remote | None = None, progress: bool = False) -> list[str]:
+    """Every fault, from all the checksums, a full decode of each image, and the labels. Empty if there is none."""
+    files, faults = open_files(shards, remote), []
+    for name in files.manifest.index:
+        try:
+            files.index_file(name)
+        except DataError as error:
+            faults.append(str(error))
+    if faults:
+        return [
+            *faults,
+            *(fault for shard in range(len(files.manifest.shards)) for fault in _shard_faults(files, shard)),
+        ]
+    dataset = Dataset(files)
+    with (
+        ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool,
+        progress_bar("Verifying", len(dataset), progress) as advance,
+    ):
+        for shard, (first, end) in enumerate(itertools.pairwise(dataset.shard_starts.tolist())):
+            faults += _shard_faults(files, shard)
+            for start in range(first, end, _CHECKED_AT_ONCE):
+                numbers = range(start, min(start + _CHECKED_AT_ONCE, end))
+                faults += itertools.chain(*pool.map(functools.partial(_sample_faults, dataset), numbers))
+                advance(len(numbers))
+            dataset.release_index()
+    return faults

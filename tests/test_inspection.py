@@ -1,0 +1,71 @@
+"""`info`, `verify` and `preview`."""
+
+import json
+import shutil
+from collections import Counter
+
+import numpy as np
+import pytest
+from pairs import Pairs, noise
+from test_loader import flip_a_bit
+
+import gses_stream as gs
+from gses_stream.cli.main import main
+from gses_stream.store import decoding
+
+
+def test_info_counts_what_the_source_has(scenes, capsys):
+    assert main(["info", str(scenes.shards), "--json"]) == 0
+    described, annotations = json.loads(capsys.readouterr().out), scenes.coco["annotations"]
+    widths = sorted(image["width"] for image in scenes.coco["images"])
+    assert (described["task"], described["samples"], described["objects"]) == ("detection", 20, len(annotations))
+    assert described["width"] == {"least": widths[0], "median": widths[9], "most": widths[-1]}
+    assert described["images_without_objects"] == 20 - len({each["image_id"] for each in annotations})
+    assert described["bytes"] == sum(path.stat().st_size for path in scenes.shards.glob("*.tar"))
+    assert {each["id"]: each["objects"] for each in described["classes"]} == Counter(
+        each["category_id"] for each in annotations
+    )
+
+
+def test_info_draws_a_histogram_and_keeps_names_as_text(tmp_path, capsys):
+    examples = [gs.Example(noise(8, 8), boxes=[[0, 0, 4, 4]] * 3, labels=labels) for labels in ([0, 0, 0], [0, 1, 1])]
+    gs.write_shards(examples, tmp_path, classes=["{cat}", "\x1b[2Jdog"])
+    assert main(["info", str(tmp_path)]) == 0
+    assert [line.split() for line in capsys.readouterr().out.splitlines()[-2:]] == [
+        ["{cat}", "2", "4", "#" * 40],
+        ["\\x1b[2Jdog", "1", "2", "#" * 20],
+    ]
+
+
+def test_verify_lists_every_fault(scenes, tmp_path, capsys):
+    folder = shutil.copytree(scenes.shards, tmp_path / "copy")
+    assert main(["verify", str(folder)]) == 0
+    assert "sound" in capsys.readouterr().out
+    rows = np.load(folder / "index-samples.npy")
+    flip_a_bit(folder / "shard-000000.tar", rows["image"]["offset"][0] + 99)
+    flip_a_bit(folder / "shard-000000.tar", rows["labels"]["offset"][1])
+    flip_a_bit(folder / "shard-000001.tar", 3)  # a header, which no sample covers
+    (folder / "shard-000002.tar").unlink()
+    assert main(["verify", str(folder), "--json"]) == 1
+    faults = json.loads(capsys.readouterr().out)["faults"]
+    shards = Counter(fault.partition("shard-00000")[2][0] for fault in faults)
+    assert shards == {"0": 3, "1": 1, "2": 1 + (rows["shard"] == 2).sum()}
+    assert sum("'scene." in fault for fault in faults) == len(faults) - 3
+    flip_a_bit(folder / "index-names.npy", -1)
+    assert ["index-names.npy" in fault for fault in gs.verify(folder)] == [True, False, False, False]
+
+
+def test_verify_decodes_each_image(tmp_path, monkeypatch):
+    assert gs.verify(Pairs(tmp_path, [(70, 90)] * 2, 2, np.uint16, storage="tiles").shards) == []
+    with monkeypatch.context() as patch:
+        patch.setattr(decoding, "examine", lambda *_, **__: decoding.Facts("png", 8, 8, 1, 8))
+        gs.write_shards([gs.Example(b"junk", name="a"), gs.Example(noise(8, 9), name="b")], tmp_path / "out")
+    first, second = gs.verify(tmp_path / "out")
+    assert "'a'" in first and "does not decode" in first
+    assert "'b'" in second and "9 x 8, and the index says 8 x 8" in second
+
+
+@pytest.mark.parametrize("command", ["info", "verify", "preview"])
+def test_a_folder_without_shards_gets_a_message(tmp_path, capsys, command):
+    assert main([command, str(tmp_path)]) == 1
+    assert "holds no shards" in capsys.readouterr().err

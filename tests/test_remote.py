@@ -1,0 +1,272 @@
+"""Shards on real servers, which the tests start on loopback."""
+
+import gc
+import json
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import time
+import traceback
+from collections import Counter
+
+import boto3
+import numpy as np
+import pytest
+from moto.server import ThreadedMotoServer
+from pairs import Pairs, levels, noise
+from pairs import drain as drain_pairs
+from servers import Site
+
+import gses_stream as gs
+from gses_stream.store import files, transfer
+
+COUNT, SHARD_BYTES = 256, 40_000
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """64 shards of four images."""
+    folder = tmp_path_factory.mktemp("remote")
+    examples = (gs.Example(noise(48, 48, number), label=number % 2) for number in range(COUNT))
+    assert len(gs.write_shards(examples, folder, classes=["a", "b"], shard_mb=0.035).manifest.shards) == 64
+    return folder
+
+
+@pytest.fixture
+def site(folder, monkeypatch):
+    monkeypatch.setattr(transfer, "_FIRST_BACK_OFF", 0.002)
+    site = Site(folder)
+    yield site
+    site.close()
+
+
+@pytest.fixture
+def cache(tmp_path):
+    return tmp_path / "cache"
+
+
+def load(place, cache, remote=None, **options):
+    remote = gs.Remote(cache=cache, **remote or {})
+    return gs.ClassificationLoader(place, **{"batch_size": 8, "remote": remote} | options)
+
+
+def epoch(loader, on_step=lambda: None):
+    """The images' numbers, once their pixels and labels are checked."""
+    numbers = []
+    for images, labels in loader:
+        on_step()
+        for record, image, label in zip(loader.last_samples, levels(images), labels.tolist(), strict=True):
+            assert record.distortion or (image == noise(48, 48, record.image_id)).all()
+            assert label == record.image_id % 2
+            numbers.append(record.image_id)
+    return numbers
+
+
+def bytes_in(cache):
+    return sum(path.stat().st_size for path in list(cache.iterdir()) if path.exists())
+
+
+def our_threads():
+    return [thread.name for thread in threading.enumerate() if thread.name.startswith("gses-stream")]
+
+
+def test_a_dataset_larger_than_the_cache_streams_with_each_shard_fetched_about_once(site, folder, cache):
+    limit, sizes = 24 * SHARD_BYTES, []
+    cache.mkdir()
+    (cache / "mine.txt").write_text("not the cache's")
+
+    def measure():
+        try:
+            sizes.append(bytes_in(cache))
+        except FileNotFoundError:  # evicted meanwhile
+            measure()
+
+    with load(site.url, cache, {"cache_gb": limit / 1e9}, augment=[gs.GSES(distortions=["fog"])]) as loader:
+        first, second = epoch(loader, measure), epoch(loader, measure)
+    assert set(first) == set(second) == set(range(COUNT)) and len(first) == 1.5 * COUNT and first != second
+    assert len(site.shard_requests()) < 2 * 64 * 1.2
+    assert limit / 2 < max(sizes) <= limit + 15
+    assert loader.stats().fetched_bytes > 1.5 * 64 * 0.8 * SHARD_BYTES
+    assert (cache / "mine.txt").exists() and not our_threads()
+    # Neither the cache nor the place decides the order.
+    assert epoch(load(folder, cache, augment=[gs.GSES(distortions=["fog"])])) == first
+
+
+def test_a_cache_too_small_for_the_window_is_refused_with_the_size_needed(site, cache):
+    with pytest.raises(gs.OptionError, match=r"needs cache_gb=0\.000\d+ or more with streams=4 and window=2"):
+        load(site.url, cache, {"cache_gb": 8 * SHARD_BYTES / 1e9})
+
+
+@pytest.mark.parametrize(("nodes", "local", "batch_size"), [(2, 2, 4), (4, 3, 1)])
+def test_each_node_fetches_its_own_streams_once_for_all_its_ranks(
+    site, tmp_path, monkeypatch, nodes, local, batch_size
+):
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", str(local))
+    seen = []
+    for node in range(nodes):
+        site.requests.clear()
+        for rank in range(node * local, (node + 1) * local):
+            options = {"rank": rank, "world_size": nodes * local, "batch_size": batch_size}
+            loader = load(site.url, tmp_path / str(node), **options)
+            # Without a pipeline, which would run on into the next epoch.
+            for step, _ in zip(loader._share.steps(loader._position), range(len(loader) - 1), strict=False):
+                loader._read_ahead.pass_by(step)
+                loader._data.read_members([entry.sample for entry in step.entries])
+                seen += [entry.sample for entry in step.entries]
+            loader._data.datasets[0].files.settle()
+        assert max(Counter(site.shard_requests()).values()) == 1
+        assert len(site.shard_requests()) <= 64 / nodes + 8 / nodes + 2
+    assert len(set(seen)) == len(seen) > COUNT - nodes * local * batch_size - 1
+
+
+def test_a_resumed_loader_fetches_only_what_is_left(site, folder, cache):
+    with load(folder, cache) as loader:
+        whole = epoch(loader)
+    with load(site.url, cache, batch_size=4) as loader:
+        loader.load_state_dict(loader.state_dict() | {"delivered": 128})
+        next(iter(loader))
+        assert len(site.shard_requests()) < 30
+        assert epoch(loader) == whole[132:]
+        with pytest.raises(gs.OptionError, match=r"Remote\.streams was 4 and is now None"):
+            gs.ClassificationLoader(folder, batch_size=4).load_state_dict(loader.state_dict())
+
+
+@pytest.mark.parametrize("fault", ["drop", "cut", "short", "hang", "flip", 503, 429, 500])
+def test_passing_faults_are_retried(site, cache, fault):
+    times = 1 if fault in ("flip", "hang") else 2
+    is_spared = {"short": "manifest.json", "flip": "manifest.json"}.get(fault)  # it has no checksum to be held to
+    victims = {"manifest.json", "index-names.npy", "shard-000007.tar", "shard-000040.tar"} - {is_spared}
+    site.fault = lambda name, number: fault if name in victims and number <= times else None
+    with load(site.url, cache, {"timeout": 0.3 if fault == "hang" else 60}) as loader:
+        assert sorted(epoch(loader)) == list(range(COUNT))
+    assert site.shard_requests().count("shard-000007.tar") > times
+
+
+@pytest.mark.parametrize(("fault", "reason"), [(404, "FileNotFound"), ("short", "cut short"), ("flip", "checksum")])
+def test_a_bad_shard_is_named_with_a_source_or_replaced(site, cache, fault, reason):
+    site.fault = lambda name, _: fault if name == "shard-000007.tar" else None
+    with pytest.raises(gs.DataError, match=rf"'(28|29|30|31)' from {site.url}/shard-000007\.tar: .*{reason}"):
+        epoch(load(site.url, cache))
+    with load(site.url, cache, max_bad_samples=4) as loader:
+        numbers = epoch(loader)
+    assert (len(numbers), set(range(COUNT)) - set(numbers), len(loader.bad_samples)) == (COUNT, {28, 29, 30, 31}, 4)
+
+
+def test_an_outage_is_never_taken_for_bad_samples_and_the_loader_goes_on_after_it(site, cache):
+    with load(site.url, cache, {"retries": 2}, max_bad_samples=COUNT) as loader:
+        site.fault = lambda name, _: 503
+        with pytest.raises(gs.DataError, match=r"shard-0000\d\d\.tar in 3 tries: .*503"):
+            epoch(loader)
+        site.fault = lambda name, _: None
+        assert sorted(epoch(loader)) == list(range(COUNT)) and not loader.bad_samples
+
+
+def test_a_damaged_cache_heals(site, cache):
+    with load(site.url, cache) as loader:
+        epoch(loader)
+    del loader
+    gc.collect()
+    for path in cache.glob("*.gses"):
+        path.write_bytes(path.read_bytes()[:200])
+    assert sorted(epoch(load(site.url, cache))) == list(range(COUNT))
+
+
+@pytest.mark.parametrize("has_ranges", [True, False])
+def test_large_shards_come_in_blocks(site, tmp_path, cache, monkeypatch, caplog, has_ranges):
+    for module in ("files", "remote"):
+        monkeypatch.setattr(f"gses_stream.store.{module}.BLOCK_BYTES", 300_000 if module == "files" else 100)
+    pairs = Pairs(tmp_path, [(130, 200)] * 6, storage="tiles")
+    site.folder, site.has_ranges = pairs.shards, has_ranges
+    with gs.RestorationLoader(site.url, batch_size=4, size=32, remote=gs.Remote(cache=cache)) as loader:
+        for record, degraded, clean in drain_pairs(loader):
+            assert (clean == pairs.clean[record.source][record.window.slices]).all() and (degraded == 255 - clean).all()
+    assert len(site.shard_requests()) == files.block_count(pairs.report.manifest.shards[0]) == 3
+    assert ("ignores range requests" in caplog.text) != has_ranges
+
+
+def test_closing_does_not_wait_for_a_server_that_hangs(site, cache):
+    loader = load(site.url, cache, {"timeout": 3600})
+    next(iter(loader))
+    site.fault = lambda name, _: "hang"
+    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    signal.setitimer(signal.ITIMER_REAL, 0.5)
+    with pytest.raises(KeyboardInterrupt):
+        epoch(loader)
+    signal.signal(signal.SIGALRM, previous)
+    assert not our_threads() and not list(cache.glob("*-part"))
+    site.fault = lambda name, _: None
+    assert epoch(loader)
+
+
+def test_a_killed_job_leaves_no_lock(site, cache):
+    options = f"batch_size=8, remote=gs.Remote(cache={str(cache)!r})"
+    program = f"import gses_stream as gs; list(gs.ClassificationLoader({site.url!r}, {options}))"
+    site.fault = lambda name, _: "hang" if name.endswith(".tar") else None
+    job = subprocess.Popen([sys.executable, "-c", program])
+    while not site.shard_requests() and job.poll() is None:
+        time.sleep(0.05)
+    job.kill()
+    assert job.wait() == -signal.SIGKILL and list(cache.glob("*-part"))
+    site.fault = lambda name, _: None
+    assert sorted(epoch(load(site.url, cache))) == list(range(COUNT))
+
+
+@pytest.mark.parametrize("fault", [403, 404, 503, "drop"])
+@pytest.mark.parametrize("victim", ["manifest.json", "index-samples.npy", "shard-000000.tar"])
+def test_credentials_reach_the_server_and_nothing_else(site, cache, fault, victim, caplog):
+    url = f"http://ada:s3cr%40t-word@{site.address}/data?sig=SIGNED%2Bvalue&v=1"
+    options = {"retries": 1, "storage_options": {"headers": {"X-Token": "bearer-value"}}}
+    site.fault = lambda name, _: fault if name == victim else None
+    with pytest.raises(gs.DataError, match=victim) as caught:
+        epoch(load(url, cache, options))
+    site.fault = lambda name, _: None
+    _, path, headers = site.requests[-1]
+    assert "sig=SIGNED%2Bvalue" in path and "Authorization" in headers and headers["X-Token"] == "bearer-value"
+    shown = "".join(traceback.format_exception(caught.value)) + caplog.text + repr(gs.Remote(**options))
+    shown += json.dumps(load(url, cache, options).state_dict()) + str(list(cache.iterdir()))
+    assert not any(secret in shown for secret in ("s3cr", "SIGNED", "bearer"))
+
+
+def test_s3(folder, cache):
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    try:
+        endpoint = "http://{}:{}".format(*server.get_host_and_port())
+        client = boto3.client("s3", endpoint_url=endpoint, region_name="us-east-1")
+        client.create_bucket(Bucket="bucket")
+        for path in folder.iterdir():
+            client.put_object(Bucket="bucket", Key=f"a b/{path.name}", Body=path.read_bytes())
+        remote = {"storage_options": {"endpoint_url": endpoint}}
+        with load("s3://bucket/a b/", cache, remote) as loader:
+            assert sorted(epoch(loader)) == list(range(COUNT))
+        shutil.rmtree(cache)
+        client.put_object(Bucket="bucket", Key="a b/shard-000003.tar", Body=b"cut")
+        with pytest.raises(gs.DataError, match=r"'1[2-5]' from s3://bucket/a b/shard-000003\.tar"):
+            epoch(load("s3://bucket/a b", cache, remote))
+        with pytest.raises(gs.DataError, match=r"manifest\.json in s3://bucket/other"):
+            load("s3://bucket/other", cache, remote)
+    finally:
+        server.stop()
+
+
+def test_gcs(site, cache):
+    """The server answers GCS's download requests."""
+    remote = {"storage_options": {"token": "anon", "endpoint_url": f"http://{site.address}"}}
+    site.fault = lambda name, number: 503 if (name, number) == ("shard-000001.tar", 1) else None
+    with load("gs://bucket/data", cache, remote) as loader:
+        assert sorted(epoch(loader)) == list(range(COUNT))
+    assert all("/b/bucket/o/data" in path for _, path, _ in site.requests)
+
+
+def test_info_and_verify_take_a_url(site, folder, cache):
+    assert gs.info(site.url, remote=gs.Remote(cache=cache)) == gs.info(folder)
+    site.fault = lambda name, _: 404 if name == "shard-000007.tar" else None
+    faults = gs.verify(site.url, remote=gs.Remote(cache=cache))
+    assert len(faults) == 5 and all("shard-000007.tar" in fault for fault in faults)
+
+
+def test_local_and_remote_datasets_mix(site, folder, cache):
+    numbers = epoch(load({site.url: 1, folder: 2}, cache))
+    assert (np.bincount(numbers) == 3).all()
