@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from gses_stream import dali
     from gses_stream.augment.copy_blend import CopyBlend, CutBlur, Cutout
     from gses_stream.augment.corrupt import corrupt
+    from gses_stream.augment.distort import Distort
     from gses_stream.augment.flip import Flip, QuarterTurn, VerticalFlip
     from gses_stream.augment.gses import GSES
     from gses_stream.conversion import convert, write_shards
@@ -29,6 +30,7 @@ __all__ = [
     "Cutout",
     "DataError",
     "DetectionLoader",
+    "Distort",
     "Example",
     "Flip",
     "GsesError",
@@ -54,6 +56,7 @@ _HOMES = {
     "Cutout": "augment.copy_blend",
     "DISTORTIONS": "distortions",
     "DetectionLoader": "loaders.detection",
+    "Distort": "augment.distort",
     "Example": "formats.examples",
     "Flip": "augment.flip",
     "GSES": "augment.gses",

@@ -9,8 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gses_stream import keys
-from gses_stream.augment.gses import GSES
-from gses_stream.augment.mutation import Mutation
+from gses_stream.augment.mutator import Change, Mutator
 from gses_stream.keys import Use
 from gses_stream.orders import Groups, Streams
 
@@ -24,7 +23,7 @@ class Position(NamedTuple):
 
 class Entry(NamedTuple):
     sample: int
-    mutation: Mutation | None
+    mutation: Change | None
     key: int  # for the draws of the other operators
     padding: bool
     crop: int  # which of the sample's crops this is
@@ -65,7 +64,7 @@ class Plan:
     sample_count: int
     seed: int
     train: bool
-    gses: GSES | None = None
+    mutator: Mutator | None = None
     strata: Indices | None = None
     fraction: float = 1.0
     crops: int = 1  # each entry comes this many times in a row
@@ -74,35 +73,43 @@ class Plan:
     groups: Groups | None = None
 
     @functools.cached_property
-    def used(self) -> Indices:
-        """The samples that take part. With one seed, a smaller fraction is within a larger one."""
-        samples = np.arange(self.sample_count, dtype=np.int32) if self.subset is None else self.subset
+    def _used(self) -> Indices | None:
+        """The samples that take part, unless all do. With one seed, a smaller fraction is within a larger one."""
         if self.fraction == 1:
-            return samples
-        shuffled = keys.permutation(keys.derive(self.seed, Use.FRACTION), len(samples))
-        return samples[np.sort(shuffled[: max(round(self.fraction * len(samples)), 1)])]
+            return self.subset
+        count = self.sample_count if self.subset is None else len(self.subset)
+        places = keys.permutation(keys.derive(self.seed, Use.FRACTION), count)[: max(round(self.fraction * count), 1)]
+        return np.sort(places if self.subset is None else self.subset[places])
+
+    @functools.cached_property
+    def used_count(self) -> int:
+        return self.sample_count if self._used is None else len(self._used)
+
+    def used(self, places: Indices) -> Indices:
+        """The samples at these places among those that take part."""
+        return places if self._used is None else self._used[places]
 
     @functools.cached_property
     def mutated_count(self) -> int:
-        return round(self.gses.p * len(self.used)) if self.gses else 0
+        return round(self.mutator.p * self.used_count) if self.mutator else 0
 
     @functools.cached_property
     def appends(self) -> bool:
-        return self.gses is not None and self.gses.mode == "append"
+        return self.mutator is not None and self.mutator.mode == "append"
 
     def __len__(self) -> int:
-        return (len(self.used) + self.mutated_count * self.appends) * self.crops
+        return (self.used_count + self.mutated_count * self.appends) * self.crops
 
     def chosen(self, draw: int) -> Indices:
-        """The places in `used` that yield a mutated sample, in the order in which they take the distortions."""
+        """The places, among the used samples, that yield a mutated one, in the order of their turns."""
         if not self.mutated_count:
             return np.arange(0, dtype=np.int32)
-        count = len(self.used)
+        count = self.used_count
         shuffled = keys.permutation(keys.derive(self.seed, Use.CHOICE, draw), count)
         if self.strata is None:
             return shuffled[: self.mutated_count].copy()
         # Even strides through the samples, grouped by stratum, take each stratum's share to within one.
-        grouped = shuffled[self.strata[self.used[shuffled]].argsort(kind="stable")]
+        grouped = shuffled[self.strata[self.used(shuffled)].argsort(kind="stable")]
         start = keys.derive(self.seed, Use.STRATA_START, draw) % count
         return grouped[(start + np.arange(self.mutated_count) * count) // self.mutated_count]
 
@@ -113,12 +120,12 @@ class Epoch:
     def __init__(self, plan: Plan, number: int) -> None:
         self._plan = plan
         number = number if plan.train else 0
-        draw = 0 if plan.gses and plan.gses.fixed else number
+        draw = 0 if plan.mutator and plan.mutator.fixed else number
         chosen = plan.chosen(draw)
-        self._samples = np.concatenate([plan.used, plan.used[chosen]]) if plan.appends else plan.used
+        self._appended = chosen if plan.appends else chosen[:0].copy()
         self._turns = None
         if not plan.appends and len(chosen):
-            self._turns = np.full(len(plan.used), -1, np.int32)
+            self._turns = np.full(plan.used_count, -1, np.int32)
             self._turns[chosen] = np.arange(len(chosen), dtype=np.int32)
         del chosen
         # Each draw carries on from the last one's turn, so the distortions left short rotate.
@@ -127,26 +134,36 @@ class Epoch:
         self._entry_key = keys.derive(plan.seed, Use.ENTRY, number)
         self._order = self._ordered(keys.derive(plan.seed, Use.EPOCH_ORDER, number))
 
+    def _samples(self, numbers: Indices) -> Indices:
+        places, is_appended = numbers.copy(), numbers >= self._plan.used_count
+        places[is_appended] = self._appended[numbers[is_appended] - self._plan.used_count]
+        return self._plan.used(places)
+
     def _ordered(self, key: int) -> Indices:
-        plan, count = self._plan, len(self._samples)
+        plan, count = self._plan, len(self._plan) // self._plan.crops
         if not plan.train:
             return np.arange(count, dtype=np.int32)
-        order = plan.streams.order(key, self._samples) if plan.streams else keys.permutation(key, count)
-        return plan.groups.regroup(order, self._samples) if plan.groups else order
+        if not (plan.streams or plan.groups):
+            return keys.permutation(key, count)
+        samples = self._samples(np.arange(count, dtype=np.int32))
+        order = plan.streams.order(key, samples) if plan.streams else keys.permutation(key, count)
+        return plan.groups.regroup(order, samples) if plan.groups else order
 
     def _numbers(self, positions: Indices) -> Indices:
         return self._order[positions % len(self._plan) // self._plan.crops]
 
     def samples(self, positions: Indices) -> Indices:
-        return self._samples[self._numbers(positions)]
+        return self._samples(self._numbers(positions))
 
     def entries(self, positions: Indices) -> list[Entry]:
         """Positions past the end wrap round, as padding."""
-        plan, numbers, gses = self._plan, self._numbers(positions), self._plan.gses
-        samples = self._samples[numbers].tolist()
-        turns = numbers - len(plan.used) if self._turns is None else self._turns[numbers]
+        plan, numbers, mutator = self._plan, self._numbers(positions), self._plan.mutator
+        samples = self._samples(numbers).tolist()
+        turns = numbers - plan.used_count if self._turns is None else self._turns[numbers]
         mutations = [
-            gses.mutation(self._first_turn + turn, keys.derive(self._pixel_key, sample)) if gses and turn >= 0 else None
+            mutator.mutation(self._first_turn + turn, keys.derive(self._pixel_key, sample))
+            if mutator and turn >= 0
+            else None
             for sample, turn in zip(samples, turns.tolist(), strict=True)
         ]
         columns = keys.derive_each(self._entry_key, numbers), positions >= len(plan), positions % plan.crops, positions

@@ -7,6 +7,7 @@ from collections import Counter
 import numpy as np
 import pytest
 from pairs import Pairs, noise
+from PIL import Image
 from test_loader import flip_a_bit
 
 import gses_stream as gs
@@ -69,3 +70,31 @@ def test_verify_decodes_each_image(tmp_path, monkeypatch):
 def test_a_folder_without_shards_gets_a_message(tmp_path, capsys, command):
     assert main([command, str(tmp_path)]) == 1
     assert "holds no shards" in capsys.readouterr().err
+
+
+def preview(folder, sheet, capsys, *options):
+    assert main(["preview", str(folder), "--sheet", str(sheet), "--json", *options]) == 0
+    return json.loads(capsys.readouterr().out)["samples"], np.array(Image.open(sheet))[24:, 6:]
+
+
+def test_preview_draws_the_loaders_boxes_masks_and_keypoints(tmp_path, capsys):
+    fields = {"segmentation": [[20, 20, 60, 20, 20, 60]], "keypoints": [70, 70, 2, 0, 0, 0]}
+    example = gs.Example(np.zeros((100, 100, 3), np.uint8), boxes=[[20, 20, 80, 80]], labels=[0], annotations=[fields])
+    gs.write_shards([example], tmp_path / "out", classes=[{"id": 1, "name": "", "keypoints": ["nose", "tail"]}])
+    (sample,), sheet = preview(tmp_path / "out", tmp_path / "a.png", capsys)
+    assert sample["objects"] == [{"class": "", "box": [20, 20, 80, 80]}]
+    edge, in_mask, point, outside_mask, origin = (
+        sheet[y, x, 1] for y, x in [(200, 320), (120, 120), (280, 280), (220, 220), (1, 1)]
+    )
+    assert (edge, in_mask, point, outside_mask, origin) == (255, 110, 255, 0, 0)
+    assert main(["preview", str(tmp_path / "out"), "--sheet", str(tmp_path / "a.png")]) == 1
+
+
+def test_preview_shows_pairs_classes_and_distortions(tmp_path, capsys):
+    pairs = Pairs(tmp_path, [(400, 400)])
+    (sample,), sheet = preview(pairs.shards, tmp_path / "a.png", capsys)
+    np.testing.assert_array_equal(sheet[:400, :400], pairs.degraded["0.png"])
+    np.testing.assert_array_equal(sheet[:400, 406:806], pairs.clean[sample["clean_source"]])
+    gs.write_shards([gs.Example(noise(9, 9), label=0, name="é\n" * 99)] * 9, tmp_path / "out", classes=["cat"])
+    samples, _ = preview(tmp_path / "out", tmp_path / "b.png", capsys, "--count=5", "--gses=1", "--augment", "--size=8")
+    assert [(sample["class"], sample["distortion"] in gs.DISTORTIONS) for sample in samples] == [("cat", True)] * 5

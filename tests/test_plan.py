@@ -52,18 +52,20 @@ def rest_of_epoch(share, start):
 @given(plans, st.integers(0, 1000))
 def test_an_epoch_holds_every_sample_and_a_share_p_of_mutations(plan, epoch):
     listed, mutated = entries(plan, epoch), mutations(plan, epoch)
-    assert len(mutated) == sum(entry.mutation is not None for entry in listed) == round(plan.gses.p * plan.sample_count)
+    assert (
+        len(mutated) == sum(entry.mutation is not None for entry in listed) == round(plan.mutator.p * plan.sample_count)
+    )
     originals = sorted(entry.sample for entry in listed if not entry.mutation)
-    replaced = mutated if plan.gses.mode == "replace" else ()
+    replaced = mutated if plan.mutator.mode == "replace" else ()
     assert originals == [sample for sample in range(plan.sample_count) if sample not in replaced]
 
 
 @given(plans, st.integers(0, 1000))
 def test_mutations_are_split_evenly_over_distortions_and_then_severities(plan, epoch):
     cells = [mutation[:2] for mutation in mutations(plan, epoch).values()]
-    assert spread(Counter(name for name, _ in cells), plan.gses.distortions) <= 1
-    for name in plan.gses.distortions:
-        assert spread(Counter(severity for each, severity in cells if each == name), plan.gses.severities) <= 1
+    assert spread(Counter(name for name, _ in cells), plan.mutator.distortions) <= 1
+    for name in plan.mutator.distortions:
+        assert spread(Counter(severity for each, severity in cells if each == name), plan.mutator.severities) <= 1
 
 
 def test_remainders_rotate_with_the_epoch():

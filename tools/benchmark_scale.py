@@ -74,10 +74,16 @@ def write_large_index(source: Source, folder: Path) -> None:
     (folder / layout.MANIFEST).write_bytes(msgspec.json.encode(manifest))
 
 
+def memory_status() -> dict[str, float]:
+    """In GB."""
+    rows = [line.split() for line in Path("/proc/self/status").read_text().splitlines() if line.endswith(" kB")]
+    return {name.rstrip(":"): int(size) * 1024 / 1e9 for name, size, _ in rows}
+
+
 def start_large(folder: Path, in_streams: bool, resumed: bool) -> None:
     """In a process of its own, for its peak memory."""
     make = gs.DetectionLoader
-    before, start = psutil.Process().memory_info().rss, time.perf_counter()
+    imports, start = memory_status()["VmRSS"], time.perf_counter()
     remote = gs.Remote() if in_streams else None
     with make(folder, batch_size=16, size=640, augment=[gs.GSES()], rank=3, world_size=8, remote=remote) as loader:
         if resumed:
@@ -87,12 +93,12 @@ def start_large(folder: Path, in_streams: bool, resumed: bool) -> None:
         delay = time.perf_counter() - start
         for _ in itertools.islice(batches, 100):
             pass
-    status = Path("/proc/self/status").read_text()
-    peak = 1024 * int(status.partition("VmHWM:")[2].split()[0])
+    status = memory_status()
+    private = status["VmHWM"] - status["RssFile"]  # the rest is libraries and index pages, which ranks share
     order = "in streams" if in_streams else "shuffled globally"
     what = f"10 million samples, {order}, {'resuming' if resumed else 'starting'}"
-    figure = f"{delay:.1f} s; {peak / 1e9:.2f} GB at the peak, of which the imports {before / 1e9:.2f}"
-    verdict(what, figure, "5 s and 1 GB", delay < 5 and peak < 1e9)
+    figure = f"{delay:.1f} s, {private:.2f} GB private; {status['VmHWM']:.2f} resident, {imports:.2f} after imports"
+    verdict(what, figure, "5 s and 1 GB", delay < 5 and private < 1)
 
 
 def in_a_new_process(work: Callable[..., None], *arguments: object) -> None:

@@ -1,13 +1,12 @@
 """Distorts as little of an image as a crop of it depends on."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from gses_stream import keys
-from gses_stream.augment.mutation import Mutation
-from gses_stream.distortions import REACH, VERSIONS
+from gses_stream.augment.mutator import Change
+from gses_stream.distortions import REACH
 from gses_stream.frames import Window
 from gses_stream.kernels.device import Device
 from gses_stream.kernels.language import Array
@@ -16,18 +15,7 @@ _JPEG_GRID = 16
 _DEEPER = 257  # 65535 / 255
 
 
-class Degradation(NamedTuple):
-    """One plain distortion of one image."""
-
-    distortion: str
-    severity: int
-    key: int
-
-    def apply(self, device: Device, image: Array) -> Array:
-        return VERSIONS[self.distortion](device, image, self.severity, self.key)
-
-
-Steps = Sequence[Degradation | Mutation]
+Steps = Sequence[Change]
 
 
 def context(steps: Steps, window: Window, height: int, width: int) -> Window:

@@ -1,7 +1,6 @@
 """The `demo` command: the whole product on a made-up dataset."""
 
 import argparse
-import itertools
 import tempfile
 import time
 from pathlib import Path
@@ -10,8 +9,8 @@ from PIL import Image
 
 import gses_stream as gs
 from gses_stream.cli import demo_data
-from gses_stream.cli.sheet import Tile, contact_sheet
-from gses_stream.errors import OptionError, require
+from gses_stream.cli.sheet import Mark, Tile, as_picture, contact_sheet, drawn, sheet_path
+from gses_stream.errors import require
 from gses_stream.formats.coco import read_coco
 from gses_stream.store.writer import write_dataset
 
@@ -21,21 +20,11 @@ _SEVERITY = 3
 _TIMED_EPOCHS = 5
 
 
-def _sheet_path(wanted: Path | None) -> Path:
-    if wanted is None:
-        names = itertools.chain(["gses-demo.png"], (f"gses-demo-{number}.png" for number in itertools.count(2)))
-        return next(path for path in map(Path, names) if not path.exists())
-    if wanted.exists() or wanted.suffix.lower() != ".png" or not wanted.parent.is_dir():
-        raise OptionError(f"--sheet must name a new .png file in an existing folder, not {wanted}")
-    return wanted
-
-
 def _first_sample(shards: Path, caption: str, augment: list[gs.GSES]) -> Tile:
     with gs.DetectionLoader(shards, batch_size=1, augment=augment, train=False) as loader:
         (image,), (target,) = next(iter(loader))
-    pixels = Image.fromarray((255 * image).round().byte().permute(1, 2, 0).cpu().numpy())
     names = [loader.classes[label - 1] for label in target["labels"].tolist()]
-    return Tile(caption, pixels, target["boxes"].tolist(), names)
+    return drawn(Tile(caption, as_picture(image), [*map(Mark, target["boxes"].tolist(), names)]))
 
 
 def _draw_distortions(shards: Path) -> Image.Image:
@@ -81,7 +70,7 @@ def _train(loader: "gs.DetectionLoader") -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    sheet = _sheet_path(arguments.sheet)
+    sheet = sheet_path(arguments.sheet, "gses-demo")
     require("torchvision", "The demo trains a torchvision detector")
     with tempfile.TemporaryDirectory(prefix="gses-demo-") as temporary:
         shards = Path(temporary, "shards")

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -49,6 +50,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
     try:
         importlib.import_module(f"gses_stream.cli.{arguments.command}").run(arguments)
+    except BrokenPipeError:  # as after `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
     except (GsesError, OSError) as error:
         print(f"gses-stream: error: {printable(error)}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
         return 1

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from gses_stream import options
-from gses_stream.augment.gses import GSES
+from gses_stream.augment.mutator import Mutator
 from gses_stream.dali.decoding import Decoding
 from gses_stream.errors import OptionError
 from gses_stream.loaders import environment, states
@@ -37,11 +37,13 @@ _Operator = TypeVar("_Operator")
 
 def _checked_operators(augment: Any, kinds: tuple[type, ...]) -> tuple[Any, ...]:
     operators = tuple(augment) if isinstance(augment, Iterable) else () if augment is None else (augment,)
-    if not all(isinstance(operator, kinds) for operator in operators):
+    if not all(isinstance(operator, (*kinds, Mutator)) for operator in operators):
         known = ", ".join(f"gs.{kind.__name__}()" for kind in kinds)
         raise OptionError(f"augment must list operators from [{known}], not {augment!r}")
     if len({type(operator) for operator in operators}) < len(operators):
         raise OptionError("augment lists two operators of the same kind")
+    if sum(isinstance(operator, Mutator) for operator in operators) > 1:
+        raise OptionError("augment may list only one operator that distorts, such as GSES or Distort")
     return operators
 
 
@@ -111,14 +113,14 @@ class Loader(ABC, Generic[AnySample]):
         return next((operator for operator in self.augment if isinstance(operator, kind)), None)
 
     def _make_plan(self, streams: Streams | None) -> Plan:
-        gses, data, strata = self._operator(GSES), self._data, None
-        if gses and gses.mode == "append" and not self.train:
+        mutator, data, strata = self._operator(Mutator), self._data, None  # type: ignore[type-abstract]
+        if mutator and mutator.mode == "append" and not self.train:
             raise OptionError(
-                'train=False yields each sample once, so GSES cannot append; drop it or use mode="replace"'
+                f'train=False yields each sample once, so {type(mutator).__name__} cannot append; use mode="replace"'
             )
-        if gses and gses.class_aware:
+        if mutator and mutator.class_aware:
             strata = rarest_classes(self._classes_held, len(data.classes), len(data))
-        return self._adapt_plan(Plan(len(data), self.seed, self.train, gses, strata, streams=streams))
+        return self._adapt_plan(Plan(len(data), self.seed, self.train, mutator, strata, streams=streams))
 
     def _classes_held(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         for numbers in self._data.scan():

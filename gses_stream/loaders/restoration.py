@@ -9,8 +9,10 @@ import torch
 
 from gses_stream import limits, options
 from gses_stream.augment.copy_blend import CopyBlend, CutBlur, Cutout, PatchOperator
+from gses_stream.augment.distort import Distort
 from gses_stream.augment.flip import Flip, QuarterTurn, Reorientation, VerticalFlip
 from gses_stream.augment.gses import GSES
+from gses_stream.augment.mutator import Mutator
 from gses_stream.errors import OptionError
 from gses_stream.loaders.base import Loader
 from gses_stream.loaders.restoration_job import FORMATS, PairSample, Recipe, RestorationJob
@@ -44,7 +46,7 @@ class RestorationLoader(Loader[PairSample]):
         *,
         batch_size: int,
         size: int | None = None,
-        augment: Iterable[PatchOperator | Reorientation | GSES] = (),
+        augment: Iterable[PatchOperator | Reorientation | Mutator] = (),
         train: bool = True,
         seed: int = 0,
         device: str | int | torch.device | None = None,
@@ -67,10 +69,9 @@ class RestorationLoader(Loader[PairSample]):
         if distortions is None and severities is not None:
             raise OptionError("severities needs distortions= too")
         self._degrading = None
-        if distortions is not None:  # GSES checks the same two lists, and picks from them
-            self._degrading = GSES(
-                distortions=distortions, severities=GSES.severities if severities is None else severities
-            )
+        if distortions is not None:
+            levels = Distort.severities if severities is None else severities
+            self._degrading = Distort(distortions=distortions, severities=levels)
         super().__init__(
             shards,
             batch_size=batch_size,

@@ -10,10 +10,9 @@ from gses_stream import keys
 from gses_stream.augment import crops, degradation
 from gses_stream.augment.arrays import device_of
 from gses_stream.augment.copy_blend import PatchOperator
-from gses_stream.augment.degradation import Degradation
+from gses_stream.augment.distort import Distort
 from gses_stream.augment.flip import Flip, Reorientation, drawn_orientation
-from gses_stream.augment.gses import GSES
-from gses_stream.augment.mutation import Mutation
+from gses_stream.augment.mutator import Change
 from gses_stream.augment.patches import Blend, Patch
 from gses_stream.dali.workers import for_each
 from gses_stream.frames import Orientation, Window
@@ -36,7 +35,7 @@ class PairSample(Sample, frozen=True, gc=False):
 class Recipe(NamedTuple):
     side: int | None  # of a crop, in the degraded image's pixels
     random: bool
-    degrading: GSES | None
+    degrading: Distort | None
     flip: Flip | None
     reorientations: list[Reorientation]
     patch_operators: list[PatchOperator]
@@ -67,7 +66,7 @@ class _Input(NamedTuple):
 
     read: _Read
     window: Window
-    steps: tuple[Degradation | Mutation, ...]
+    steps: tuple[Change, ...]
 
 
 class _Crop(NamedTuple):
@@ -104,12 +103,11 @@ class RestorationJob(Job[PairSample]):
         self._reads.setdefault(read, (len(self._reads), orientation))
         return read
 
-    def _steps(self, entry: Entry) -> tuple[Degradation | Mutation, ...]:
+    def _steps(self, entry: Entry) -> tuple[Change, ...]:
         mutations = (entry.mutation,) if entry.mutation else ()
         if not self._recipe.degrading:
             return mutations
-        drawn = self._recipe.degrading.draw(keys.derive(entry.key, keys.Use.DEGRADATION, entry.crop))
-        return Degradation(drawn.distortion, drawn.severity, drawn.key), *mutations
+        return self._recipe.degrading.draw(keys.derive(entry.key, keys.Use.DEGRADATION, entry.crop)), *mutations
 
     def _draw(self, place: int, entry: Entry, aligned: tuple[int, ...]) -> PairSample:
         recipe, scale, key = self._recipe, self._scale, keys.derive(entry.key, entry.crop)
@@ -146,7 +144,7 @@ class RestorationJob(Job[PairSample]):
             clean_source=self._names[-1][place][1],
             window=clean_window,
             orientation=orientation,
-            degradation=steps[0][:2] if recipe.degrading else None,
+            degradation=(steps[0].distortion, steps[0].severity) if recipe.degrading else None,
             patches=tuple(
                 Patch(orientation.move(each, height, width), beta) for blend in blends for each, beta in blend.patches
             ),
