@@ -38,6 +38,8 @@ class Use(IntEnum):
     PARTNER = 22
     REPLACEMENT = 23
     RESIZED_CROP = 24
+    RECIPE = 30
+    PAD_CROP = 31
 
 
 def _scramble(key: Any) -> Any:

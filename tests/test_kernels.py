@@ -10,7 +10,7 @@ from scipy import special
 
 import gses_stream as gs
 from gses_stream import augment, distortions
-from gses_stream.augment import geometry
+from gses_stream.augment import geometry, output
 from gses_stream.augment.mutation import Mutation
 from gses_stream.distortions import SAMPLERS, VERSIONS
 from gses_stream.kernels import draws
@@ -25,6 +25,7 @@ KERNELS = {
     if isinstance(value, Kernel)
 }
 KERNELS |= {f"{name}, 16 bits": kernel.deep for name, kernel in KERNELS.items() if Levels in kernel.parameters}
+KERNELS["write_values, floats"] = output.WRITERS[np.float32]
 
 
 @pytest.mark.parametrize("name", KERNELS)

@@ -1,10 +1,8 @@
-"""Where an image goes on its canvas. The host moves the boxes, and one kernel moves the pixels."""
+"""The plain letterbox. One kernel resizes, mirrors, pads, transposes and converts."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gses_stream.kernels.device import Device
 from gses_stream.kernels.language import (
@@ -48,19 +46,6 @@ def letterbox(height: int, width: int, size: int, mirrored: bool) -> Placement:
 
 def at_stored_size(height: int, width: int, canvas: tuple[int, int], mirrored: bool) -> Placement:
     return Placement(height, width, height, width, 0, 0, *canvas, mirrored)
-
-
-def move_boxes(
-    boxes: NDArray[np.float32], owners: NDArray[np.intp], placements: Sequence[Placement]
-) -> tuple[NDArray[np.float32], NDArray[np.float64]]:
-    """The xyxy boxes on their owners' canvases, and the factors by which their areas grew."""
-    each = Placement(*np.array(placements)[owners].T[:, :, None])
-    sides = boxes[:, ::2].astype(float)
-    sides = np.where(each.mirrored, each.source_width - sides[:, ::-1], sides)
-    moved = np.empty_like(boxes)
-    moved[:, ::2] = sides * each.width / each.source_width + each.left
-    moved[:, 1::2] = boxes[:, 1::2].astype(float) * each.height / each.source_height + each.top
-    return moved, np.ravel(each.width * each.height / (each.source_width * each.source_height))
 
 
 @helper

@@ -49,12 +49,16 @@ def _unpacked(text: bytes) -> Runs:
     return runs
 
 
+def polygons_with_area(polygons: list[Any]) -> list[Any]:
+    """Fewer than three points have none, and pycocotools would take two for a box."""
+    return [polygon for polygon in polygons if not isinstance(polygon, list) or len(polygon) >= 6]
+
+
 def runs_of_polygons(polygons: list[list[float]], height: int, width: int) -> Runs:
     """Exactly the pixels that COCO's evaluation takes."""
     if any(len(polygon) % 2 for polygon in polygons):
         raise ValueError("a polygon has an odd number of coordinates")
-    # Fewer than three points have no area, and pycocotools would take two for a box.
-    if not (polygons := [polygon for polygon in polygons if len(polygon) >= 6]):
+    if not (polygons := polygons_with_area(polygons)):
         return np.array([height * width])
     if max(max(max(polygon), -min(polygon)) for polygon in polygons) > 2 * limits.MAX_SIDE:
         raise ValueError("a polygon reaches far outside the image")
@@ -114,7 +118,7 @@ def sampled(device: Device, mask: NDArray[np.uint8], move: Map, window: Window) 
     values = mask if mask.flags.c_contiguous else mask.T
     height, width = mask.shape
     steps = (width, 1) if values is mask else (1, height)
-    arguments = (out, *window[2:], values, height, width, *steps, *move.sources_of(window))
+    arguments: tuple[Any, ...] = out, *window[2:], values, height, width, *steps, *move.sources_of(window)
     device.run(sample_nearest, window.height, *arguments)
     return out
 

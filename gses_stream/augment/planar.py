@@ -30,8 +30,8 @@ class Map(NamedTuple):
     @classmethod
     def of_orientation(cls, orientation: Orientation, height: int, width: int) -> "Map":
         height, width = orientation.size(height, width)
-        across, down = (-1.0, width) if orientation.mirrored else (1.0, 0), (1.0, 0)
-        down = (-1.0, height) if orientation.upside_down else down
+        across = (-1.0, width) if orientation.mirrored else (1.0, 0)
+        down = (-1.0, height) if orientation.upside_down else (1.0, 0)
         mirrors = Map(across[0], 0.0, across[1], 0.0, *down)
         return Map(0.0, 1.0, 0.0, 1.0, 0.0, 0.0).then(mirrors) if orientation.transposed else mirrors
 
@@ -106,10 +106,14 @@ def is_box(outline: Outline) -> bool:
     return (ay, bx, cy, dx) == (by, cx, dy, ax) or (ax, by, cx, dy) == (bx, cy, dx, ay)
 
 
+def signed_area(outline: Outline) -> float:
+    edges = zip(outline, outline[1:] + outline[:1], strict=True)
+    return sum(ax * by - ay * bx for (ax, ay), (bx, by) in edges) / 2
+
+
 def half_planes(outline: Outline) -> list[tuple[float, float, float]]:
     """For each edge (a, b, c), where a * x + b * y + c is the distance from it towards the inside."""
-    edges = list(zip(outline, outline[1:] + outline[:1], strict=True))
-    turn = math.copysign(1, sum(ax * by - ay * bx for (ax, ay), (bx, by) in edges))
+    edges, turn = zip(outline, outline[1:] + outline[:1], strict=True), math.copysign(1, signed_area(outline))
     return [
         ((ay - by) / length, (bx - ax) / length, (ax * by - ay * bx) / length)
         for (ax, ay), (bx, by) in edges
@@ -143,6 +147,10 @@ def contains(outline: Outline, points: NDArray[np.floating], slack: float = 1e-6
 
 def row_spans(outline: Outline, window: Window) -> NDArray[np.int32]:
     """For each row of the window, its first column within the outline and the one after its last."""
+    if is_box(outline):
+        spans = np.zeros((window.height, 2), np.int32)
+        spans[:, 1] = window.width
+        return spans
     starts, ends = np.zeros(window.height), np.full(window.height, float(window.width))
     ys = window.top + 0.5 + np.arange(window.height)
     for a, b, c in half_planes(outline):

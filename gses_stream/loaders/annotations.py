@@ -35,7 +35,8 @@ class Annotation(msgspec.Struct, gc=False):
 
     def points(self, count: int) -> NDArray[np.float64]:
         """Rows of x, y and visibility. An object without keypoints has none labelled."""
-        numbers = self.numbers() or [0.0] * (3 * count)
+        numbers = self.numbers()
+        numbers = numbers if any(numbers) else [0.0] * (3 * count)
         if len(numbers) != 3 * count:
             raise ValueError(f"it has {len(numbers)} keypoint values, and its class calls for 3 x {count}")
         return np.array(numbers).reshape(count, 3)

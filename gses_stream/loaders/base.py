@@ -35,12 +35,13 @@ LOADER_NAMES = {
 _Operator = TypeVar("_Operator")
 
 
-def _checked_operators(augment: Any, kinds: tuple[type, ...]) -> tuple[Any, ...]:
+def _checked_operators(augment: Any, kinds: tuple[type, ...], repeatable: tuple[type, ...]) -> tuple[Any, ...]:
     operators = tuple(augment) if isinstance(augment, Iterable) else () if augment is None else (augment,)
     if not all(isinstance(operator, (*kinds, Mutator)) for operator in operators):
         known = ", ".join(f"gs.{kind.__name__}()" for kind in kinds)
         raise OptionError(f"augment must list operators from [{known}], not {augment!r}")
-    if len({type(operator) for operator in operators}) < len(operators):
+    single = [type(operator) for operator in operators if not isinstance(operator, repeatable)]
+    if len(set(single)) < len(single):
         raise OptionError("augment lists two operators of the same kind")
     if sum(isinstance(operator, Mutator) for operator in operators) > 1:
         raise OptionError("augment may list only one operator that distorts, such as GSES or Distort")
@@ -49,6 +50,7 @@ def _checked_operators(augment: Any, kinds: tuple[type, ...]) -> tuple[Any, ...]
 
 class Loader(ABC, Generic[AnySample]):
     _OPERATORS: ClassVar[tuple[type, ...]]
+    _REPEATABLE: ClassVar[tuple[type, ...]] = ()
     _TASKS: ClassVar[tuple[Task, ...]]
 
     def __init__(
@@ -69,7 +71,7 @@ class Loader(ABC, Generic[AnySample]):
     ) -> None:
         self.batch_size = options.whole("batch_size", batch_size, 1, 2**20)
         self.size = size
-        self.augment = _checked_operators(augment, self._OPERATORS)
+        self.augment = _checked_operators(augment, self._OPERATORS, self._REPEATABLE)
         self.train = options.flag("train", train)
         self.seed = options.seed(seed)
         self.rank, self.world_size = environment.rank_and_world_size(rank, world_size)

@@ -8,10 +8,14 @@ import numpy as np
 import torch
 
 from gses_stream import limits, options
-from gses_stream.augment import crops, resized_crop
+from gses_stream.augment import resized_crop
 from gses_stream.augment.arrays import device_of
+from gses_stream.augment.composing import colour
+from gses_stream.augment.cropping import PadCrop
 from gses_stream.augment.flip import Flip, QuarterTurn, Reorientation, VerticalFlip, drawn_orientation
 from gses_stream.augment.gses import GSES
+from gses_stream.augment.mutator import Mutator
+from gses_stream.augment.output import Output, Writer
 from gses_stream.augment.resize import Resizing, resize
 from gses_stream.dali.workers import for_each
 from gses_stream.kernels.language import Array
@@ -31,6 +35,8 @@ class _Recipe(NamedTuple):
     crop: Callable[[int, int, int], Resizing] | None  # from a key, a height and a width
     flip: Flip | None
     reorientations: list[Reorientation]
+    pad_crop: PadCrop | None
+    writer: Writer
 
 
 class _ClassificationJob(Job[Sample]):
@@ -47,6 +53,8 @@ class _ClassificationJob(Job[Sample]):
             recipe.crop and recipe.crop(entry.key, height, width)
             for entry, (_, height, width) in zip(entries, self._stored, strict=True)
         ]
+        self._corners = [recipe.pad_crop.shift(entry.key) if recipe.pad_crop else (0, 0) for entry in entries]
+        self._writer = recipe.writer
         first = self._resizings[0]
         self._shape = self._orientations[0].size(*(first.kept[2:] if first else self._stored[0][1:]))
         self.samples = [
@@ -59,7 +67,7 @@ class _ClassificationJob(Job[Sample]):
 
     def render(self, images: list[Array], threads: int) -> None:
         device, length = device_of(images[0]), 3 * self._shape[0] * self._shape[1]
-        self._pixels, canvases = memory.allocate(device, self._target, len(images) * length, np.float32)
+        self._pixels, canvases = memory.allocate(device, self._target, len(images) * length, self._writer.stored_as)
 
         def render_sample(place: int) -> None:
             image = device.xp.ascontiguousarray(self._upright(images, place, *self._stored[place]))
@@ -67,13 +75,14 @@ class _ClassificationJob(Job[Sample]):
                 image = mutation.apply(device, image)
             if resizing := self._resizings[place]:
                 image = resize(device, image, resizing)
-            crops.paint(device, image, self._orientations[place], canvases[place * length : (place + 1) * length])
+            canvas, orientation = canvases[place * length : (place + 1) * length], self._orientations[place]
+            self._writer.write(device, canvas, self._shape, image, bool(resizing), orientation, self._corners[place])
 
         slow_first = sorted(range(len(images)), key=lambda place: self._mutations[place] is None)
         for_each(device, threads, render_sample, slow_first)
 
     def collate(self) -> Any:
-        images = memory.hand_over(self._pixels).view(len(self.samples), 3, *self._shape)
+        images = memory.as_images(memory.hand_over(self._pixels), (len(self.samples), 3, *self._shape), self._writer)
         return images, memory.send(self._labels, self._target)
 
 
@@ -82,14 +91,15 @@ class ClassificationLoader(Loader[Sample]):
 
     Args:
         size: The side of a resized crop, random in training and central in evaluation. None keeps the stored size.
-        augment: `GSES`, `Flip`, `VerticalFlip` and `QuarterTurn` operators.
+        augment: `GSES`, `Flip`, `VerticalFlip`, `QuarterTurn` and `PadCrop` operators.
         crop_area: In training, the range of a crop's share of the image's area.
         centre_share: In evaluation, the crop's share of the image's shorter side.
+        output: The images' type, normalisation and memory layout.
 
     The other arguments are those of `DetectionLoader`. Plain images have the label -1.
     """
 
-    _OPERATORS = (GSES, Flip, VerticalFlip, QuarterTurn)
+    _OPERATORS = (GSES, Flip, VerticalFlip, QuarterTurn, PadCrop)
     _TASKS = ("classification", "images")
 
     def __init__(
@@ -98,7 +108,7 @@ class ClassificationLoader(Loader[Sample]):
         *,
         batch_size: int,
         size: int | None = None,
-        augment: Iterable[GSES | Reorientation] = (),
+        augment: Iterable[Mutator | Reorientation | PadCrop] = (),
         train: bool = True,
         seed: int = 0,
         device: str | int | torch.device | None = None,
@@ -109,6 +119,7 @@ class ClassificationLoader(Loader[Sample]):
         max_bad_samples: int = 0,
         crop_area: tuple[float, float] | float = (0.08, 1.0),
         centre_share: float = 0.875,
+        output: Output | None = None,
     ) -> None:
         self.crop_area = options.span("crop_area", crop_area, 1e-6, 1)
         self.centre_share = options.number("centre_share", centre_share, 0.01, 1)
@@ -126,6 +137,8 @@ class ClassificationLoader(Loader[Sample]):
             remote=remote,
             max_bad_samples=max_bad_samples,
         )
+        pad_crop = self._operator(PadCrop)
+        self._writer = Writer.of(output, "float32", False, colour(pad_crop.fill) if pad_crop else None)
         if not self.size and self.batch_size > 1:
             check_stackable(self._data, self._operator(QuarterTurn))
 
@@ -142,5 +155,7 @@ class ClassificationLoader(Loader[Sample]):
             return resized_crop.centre_crop(share, size, height, width)
 
         reorientations = [each for each in self.augment if isinstance(each, Reorientation)]
-        recipe = _Recipe(crop if size else None, self._operator(Flip), reorientations)
+        recipe = _Recipe(
+            crop if size else None, self._operator(Flip), reorientations, self._operator(PadCrop), self._writer
+        )
         return functools.partial(_ClassificationJob, self._data, recipe, self.device)

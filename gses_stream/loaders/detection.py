@@ -1,141 +1,54 @@
 """The loader for object detectors."""
 
+import dataclasses
 import functools
-import itertools
-from collections.abc import Callable, Iterable
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
 import torch
+from pycocotools.coco import COCO
 
 from gses_stream import limits, options
-from gses_stream.augment import geometry, masks, planar
-from gses_stream.augment.arrays import device_of
-from gses_stream.augment.flip import Flip
+from gses_stream.augment.boxes import BoxFilter
+from gses_stream.augment.colour import HSVJitter, PhotometricDistort
+from gses_stream.augment.composing import Composable, OneOf, SceneOperator, may_mirror
+from gses_stream.augment.cropping import FixedCrop, IoUCrop, PadCrop, RandomCrop, ZoomOut
+from gses_stream.augment.flip import Flip, QuarterTurn, VerticalFlip
 from gses_stream.augment.gses import GSES
-from gses_stream.dali.workers import for_each
+from gses_stream.augment.mixing import MixUp, Mosaic
+from gses_stream.augment.mutator import Mutator
+from gses_stream.augment.output import Output, Writer
+from gses_stream.augment.scaling import Affine, Resize, ScaleJitter
 from gses_stream.errors import OptionError
-from gses_stream.kernels.cpu import CPU
-from gses_stream.kernels.language import Array
-from gses_stream.loaders import memory, poses
-from gses_stream.loaders.annotations import annotations_in
 from gses_stream.loaders.base import Loader
-from gses_stream.loaders.detection_formats import FORMATS, Format, Objects
-from gses_stream.loaders.job import Job, Sample
-from gses_stream.plan import Step
+from gses_stream.loaders.detection_coco import Prediction, Translator
+from gses_stream.loaders.detection_formats import Batch, find_format
+from gses_stream.loaders.detection_job import DetectionJob, Setup
+from gses_stream.loaders.detection_objects import Labelling
+from gses_stream.loaders.detection_samples import DetectionSample
+from gses_stream.loaders.grouping import AspectGroups
+from gses_stream.loaders.partners import Partners
+from gses_stream.loaders.poses import find_poses
+from gses_stream.loaders.selection import Labels, Selection
+from gses_stream.loaders.staging import Recipe
+from gses_stream.plan import Plan, Step
 from gses_stream.remote import Remote
-from gses_stream.store.layout import has_area
-from gses_stream.store.mixture import Mixture
 from gses_stream.store.opening import Shards
 
-_YOLO_STRIDE = 32
+Operator = Mutator | Composable | BoxFilter | AspectGroups
+_GEOMETRIC = (Resize, ScaleJitter, Affine, FixedCrop, RandomCrop, PadCrop, ZoomOut, IoUCrop)
 
 
-def _placements(
-    sizes: list[tuple[int, int]], flips: list[bool], size: int | None, stacked: bool
-) -> list[geometry.Placement]:
-    if size:
-        return [geometry.letterbox(*stored, size, flip) for stored, flip in zip(sizes, flips, strict=True)]
-    tallest, widest = (max(sides) + -max(sides) % _YOLO_STRIDE for sides in zip(*sizes, strict=True))
-    return [
-        geometry.at_stored_size(*stored, (tallest, widest) if stacked else stored, flip)
-        for stored, flip in zip(sizes, flips, strict=True)
-    ]
-
-
-class _DetectionJob(Job[Sample]):
-    _pixels: torch.Tensor
-
-    def __init__(
-        self,
-        data: Mixture,
-        size: int | None,
-        flip: Flip | None,
-        form: Format,
-        wanted: tuple[bool, list[int], Any],
-        target: torch.device,
-        step: Step,
-    ) -> None:
-        super().__init__(data, target, step)
-        self._form = form
-        numbers = [entry.sample for entry in step.entries]
-        stored = data.rows(numbers)
-        self._read_images(numbers)
-        self._orientations = stored["orientation"].tolist()
-        self._mutations = [entry.mutation for entry in step.entries]
-        flips = [flip is not None and flip.draw(entry.key) for entry in step.entries]
-        self._placements = _placements(stored[["height", "width"]].tolist(), flips, size, form.stacked)
-        self.samples = [
-            Sample.of(entry, *name, flipped)
-            for entry, name, flipped in zip(step.entries, data.names(numbers), flips, strict=True)
-        ]
-        objects, owners = data.objects_of(numbers)
-        boxes, growth = geometry.move_boxes(objects["box"], owners, self._placements)
-        # A crowd's box is no object's, and detectors raise on a box without area.
-        kept = has_area(boxes) & ~objects["crowd"]
-        areas = (objects["area"] * growth).astype(np.float32)
-        self._objects = Objects(boxes[kept], objects["label"][kept].astype(np.int64), areas[kept], owners[kept])
-        self._wanted, self._numbers = wanted, numbers
-        self._places = (np.arange(len(owners)) - owners.searchsorted(owners))[kept]
-        self._members = data.read_members(numbers, "labels") if wanted[0] or wanted[1] else []
-        self._extras: list[dict[str, Any]] = [{} for _ in numbers]
-
-    def _label(self, place: int) -> None:
-        with_masks, counts, orders = self._wanted
-        height, width, tall, wide, top, left, *canvas, mirrored = self._placements[place]
-        move = planar.Map(wide / width, 0, left, 0, tall / height, top)
-        move = planar.Map(-1, 0, width).then(move) if mirrored else move
-        own, listed = self._objects.owners == place, annotations_in(self._members[place])
-        chosen = [listed[each] for each in self._places[own]]
-        try:
-            if with_masks:
-                self._extras[place]["masks"] = out = np.zeros((len(chosen), *canvas), np.uint8)
-                for plane, each in zip(out, chosen, strict=True):
-                    visible = planar.corners(left, top, left + wide, top + tall)
-                    window, values = masks.stencil(CPU, each.runs(height, width), height, move, visible)
-                    plane[window.slices] = values
-            if counts:
-                self._extras[place]["keypoints"] = points = np.zeros((len(chosen), max(counts), 3), np.float32)
-                for row, each, label in zip(points, chosen, self._objects.labels[own], strict=True):
-                    row[: counts[label]] = each.points(counts[label])
-                    row[:] = row[orders[label]] if mirrored else row
-                points[..., :2] = move.move_points(points[..., :2]) * (points[..., 2:] > 0)
-        except ValueError as error:
-            raise self._data.fault(self._numbers[place], f"an annotation is unusable: {error}") from error
-
-    def render(self, images: list[Array], threads: int) -> None:
-        device = device_of(images[0])
-        for_each(CPU, threads, self._label, range(len(self._members)))
-        starts = [0, *itertools.accumulate(3 * each.canvas_height * each.canvas_width for each in self._placements)]
-        self._pixels, canvases = memory.allocate(device, self._target, starts[-1], self._form.dtype)
-
-        def render_sample(place: int) -> None:
-            placement, mutation = self._placements[place], self._mutations[place]
-            image = self._upright(images, place, self._orientations[place], *placement[:2])
-            image = device.xp.ascontiguousarray(image)
-            image = mutation.apply(device, image) if mutation else image
-            geometry.place(device, image, placement, canvases[starts[place] : starts[place + 1]])
-
-        # The slow samples go first, so that the threads finish together.
-        for_each(
-            device, threads, render_sample, sorted(range(len(images)), key=lambda place: self._mutations[place] is None)
-        )
-
-    def collate(self) -> Any:
-        batch = self._form.collate(memory.hand_over(self._pixels), self._objects, self._placements, self.samples)
-        for target, extras in zip(batch[1], self._extras, strict=True) if self._members else ():
-            target |= {name: memory.send(values, self._target) for name, values in extras.items()}
-        return batch
-
-
-class DetectionLoader(Loader[Sample]):
-    """Streams images and boxes from shards. One pass over it is one epoch.
+class DetectionLoader(Loader[DetectionSample]):
+    """Streams images and their objects from shards. One pass over it is one epoch.
 
     Args:
         shards: A folder or URL that `gses-stream convert` wrote; a list of them; or a dict with each one's repeats.
         batch_size: Samples per batch on this rank. An epoch's last batch may be shorter.
-        size: The side of a square letterbox, or None to keep each image's size.
-        augment: `GSES` and `Flip` operators. Nothing is augmented unless listed.
+        size: The side of a square letterbox, which comes after `augment`. None keeps each image's size.
+        augment: Operators, such as a list from `gs.recipes`. GSES runs first. Nothing is augmented unless listed.
         train: Shuffle, and give every rank as many steps. False gives stored order, each sample once.
         seed: Decides the order and every draw. Give all ranks the same one.
         device: Defaults to this rank's GPU if there is one, else the CPU.
@@ -144,10 +57,16 @@ class DetectionLoader(Loader[Sample]):
         num_threads: Defaults to this rank's share of the cores, at most 16.
         remote: How shards at a URL are cached, shuffled and fetched.
         max_bad_samples: How many unreadable samples this rank replaces by others before it raises.
-        format: "torchvision" yields `(images, targets)`; "yolo" yields Ultralytics' dict.
+        format: "torchvision" yields `(images, targets)`; "yolo" Ultralytics' dict; "detr" and "rt-detr" Hugging
+            Face's, the first normalised. A function is given a `gs.Batch`, and the loader yields what it returns.
+        masks: Also yield instance masks.
+        keypoints: Also yield keypoints.
+        labels: Which classes, objects and images to yield, and how to number the classes.
+        output: The images' type, normalisation and memory layout.
     """
 
-    _OPERATORS = (GSES, Flip)
+    _REPEATABLE = (*_GEOMETRIC, HSVJitter, PhotometricDistort, OneOf)
+    _OPERATORS = (GSES, Flip, VerticalFlip, QuarterTurn, *_REPEATABLE, Mosaic, MixUp, BoxFilter, AspectGroups)
     _TASKS = ("detection", "images")
 
     def __init__(
@@ -156,7 +75,7 @@ class DetectionLoader(Loader[Sample]):
         *,
         batch_size: int,
         size: int | None = None,
-        augment: Iterable[GSES | Flip] = (),
+        augment: Iterable[Operator] = (),
         train: bool = True,
         seed: int = 0,
         device: str | int | torch.device | None = None,
@@ -165,11 +84,21 @@ class DetectionLoader(Loader[Sample]):
         num_threads: int | None = None,
         remote: Remote | None = None,
         max_bad_samples: int = 0,
-        format: Literal["torchvision", "yolo"] = "torchvision",
+        format: Literal["torchvision", "yolo", "detr", "rt-detr"] | Callable[[Batch], Any] = "torchvision",
         masks: bool = False,
         keypoints: bool = False,
+        labels: Labels | None = None,
+        output: Output | None = None,
     ) -> None:
-        self.format = options.choice("format", format, FORMATS)
+        self.format, form = format, find_format(format)
+        self._form = form._replace(stride=1) if size and form.stride else form
+        self._writer = Writer.of(output, form.dtype, form.normalize, form.blank)
+        self.masks, self.keypoints = options.flag("masks", masks), options.flag("keypoints", keypoints)
+        self.labels = Labels() if labels is None else labels
+        if not isinstance(self.labels, Labels):
+            raise OptionError(f"labels must be a gs.Labels(...), not {labels!r}")
+        if self.labels.keep_crowds and format == "yolo":
+            raise OptionError('the "yolo" format cannot mark crowd regions, so they would be taken for objects')
         super().__init__(
             shards,
             batch_size=batch_size,
@@ -184,17 +113,75 @@ class DetectionLoader(Loader[Sample]):
             remote=remote,
             max_bad_samples=max_bad_samples,
         )
-        self.masks, self.keypoints = options.flag("masks", masks), options.flag("keypoints", keypoints)
-        if (masks or keypoints) and format != "torchvision":
-            raise OptionError('masks and keypoints need format="torchvision"')
-        counts = [len(each.get("keypoints") or ()) for each in self._data.classes] if keypoints else []
-        if keypoints and not any(counts):
-            raise OptionError(f"no class of {self._data.place} has keypoints")
-        flips = keypoints and (flip := self._operator(Flip)) and flip.p
-        self._wanted = masks, counts, poses.mirror_orders(self._data.classes, counts, None) if flips else None
+        self.categories = categories = self._selection.categories
+        self.classes, self.class_ids = [each["name"] for each in categories], [each["id"] for each in categories]
+        mirrors = any(map(may_mirror, self.augment))
+        poses = find_poses(self._data, categories, mirrors, self.labels.flip_idx) if keypoints else None
+        self._labelling = Labelling(self._selection, self.labels.keep_crowds, self._operator(BoxFilter), masks, poses)
+        self._translator = Translator(self._data, self._labelling, self._share.plan.subset, self._form.stride)
+        self._mixing_stops: int | None = None
 
-    def _job_maker(self) -> Callable[[Step], _DetectionJob]:
-        form = FORMATS[self.format]
-        return functools.partial(
-            _DetectionJob, self._data, self.size, self._operator(Flip), form, self._wanted, self.device
-        )
+    @functools.cached_property
+    def _selection(self) -> Selection:
+        return Selection(self._data, self.labels, self._form.first_label)
+
+    def _classes_held(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        return self._selection.classes_held() if self.labels.classes else super()._classes_held()
+
+    def _adapt_plan(self, plan: Plan) -> Plan:
+        grouping = self._operator(AspectGroups)
+        groups = grouping.groups(self._data) if grouping and self.train else None
+        return dataclasses.replace(plan, subset=self._selection.subset(), groups=groups)
+
+    def _own_settings(self) -> dict[str, Any]:
+        settings = {
+            f"Labels.{name}": getattr(self.labels, name)
+            for name in ("classes", "keep_empty")
+            if getattr(self.labels, name) != getattr(Labels, name)
+        }
+        steps = [repr(operator) for operator in self.augment if isinstance(operator, Composable)]
+        is_plain = all(isinstance(operator, Mutator | Flip) for operator in self.augment)
+        return settings if is_plain else settings | {"recipe": steps}
+
+    def _images_and_bits(self) -> tuple[int, int]:
+        return math.prod(each.images for each in self.augment if isinstance(each, SceneOperator)), 8
+
+    def _job_maker(self) -> Callable[[Step], DetectionJob]:
+        partners = Partners(self._share.plan) if self._images_and_bits()[0] > 1 else None
+        operators = [operator for operator in self.augment if isinstance(operator, Composable)]
+        recipe = Recipe(operators, self.size, partners, self._mixing_stops)
+        setup = Setup(recipe, self._labelling, self.labels, self._form, self._writer)
+        return functools.partial(DetectionJob, self._data, setup, self.device)
+
+    def stop_mixing(self, epoch: int | None = None) -> None:
+        """Leave out `Mosaic` and `MixUp` from this epoch on, by default the current one, whatever they say."""
+        epoch = self.epoch if epoch is None else options.whole("epoch", epoch, 0, 2**63)
+        if epoch != self._mixing_stops:
+            self.close()
+            self._mixing_stops, self._feed = epoch, None
+
+    def state_dict(self) -> dict[str, Any]:
+        """The whole job's position, as plain JSON values. It counts delivered samples, never prefetched ones."""
+        return super().state_dict() | ({} if self._mixing_stops is None else {"mixing_stops": self._mixing_stops})
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Continue from a state, with any number of ranks and any batch size. This loader's `stop_mixing` stands."""
+        super().load_state_dict(state)
+        if self._mixing_stops is None and state.get("mixing_stops") is not None:
+            self.stop_mixing(state["mixing_stops"])
+
+    def to_coco(
+        self, predictions: Sequence[Prediction], samples: Sequence[DetectionSample] | None = None
+    ) -> list[dict[str, Any]]:
+        """COCO results, in the stored images' pixels and with the source's ids.
+
+        Args:
+            predictions: For each sample a dict with `boxes` (xyxy, in the yielded image's pixels), `labels` (as this
+                loader numbers them) and perhaps `scores`, `masks` and `keypoints`; or rows of box, score and label.
+            samples: The batch's `last_samples`, if another batch has been yielded since.
+        """
+        return self._translator.results(predictions, self.last_samples if samples is None else samples)
+
+    def ground_truth(self) -> COCO:
+        """The labels of all ranks' images as a pycocotools `COCO`, crowd regions included, to score `to_coco` on."""
+        return self._translator.ground_truth()

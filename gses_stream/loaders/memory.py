@@ -1,11 +1,13 @@
 """Memory that the kernels write and that torch then owns, with no copy between them."""
 
 import functools
+import math
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from gses_stream.augment.output import Writer
 from gses_stream.kernels.device import Device
 from gses_stream.kernels.language import Array
 
@@ -24,6 +26,23 @@ def allocate(device: Device, target: torch.device, count: int, dtype: type) -> t
     with torch.cuda.stream(_allocation_stream(target)):
         tensor = torch.empty(count, dtype=getattr(torch, dtype.__name__), device=target)
         return tensor, device.xp.from_dlpack(tensor)
+
+
+def zeros(device: Device, target: torch.device, shape: tuple[int, ...]) -> tuple[torch.Tensor, Array]:
+    """Like `allocate`, for bytes of which few will be written."""
+    if not device.is_gpu:
+        values: Array = np.zeros(shape, np.uint8)  # the system clears a page when it is first touched
+        return torch.from_numpy(values), values
+    count = math.prod(shape)
+    tensor, values = allocate(device, target, max(count, 1), np.uint8)
+    values.fill(0)
+    return tensor[:count].view(shape), values[:count].reshape(shape)
+
+
+def as_images(values: torch.Tensor, shape: tuple[int, ...], writer: Writer) -> torch.Tensor:
+    """What `writer` wrote, as a tensor of the shape [..., 3, height, width]."""
+    values = values.view(getattr(torch, writer.dtype))
+    return values.view(*shape[:-3], *shape[-2:], 3).movedim(-1, -3) if writer.channels_last else values.view(shape)
 
 
 def hand_over(tensor: torch.Tensor) -> torch.Tensor:

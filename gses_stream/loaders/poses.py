@@ -2,15 +2,27 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gses_stream.errors import OptionError
+from gses_stream.errors import DataError, OptionError
+from gses_stream.loaders.annotations import annotations_in
+from gses_stream.store.mixture import Mixture
 
 _WORDS = re.compile(r"left|right|[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[0-9]+")
 _OTHER_SIDE = {"left": "right", "right": "left", "l": "r", "r": "l"}
+_SAMPLES_TO_PEEK_AT = 64
+
+
+class Poses(NamedTuple):
+    counts: list[int]  # for each class
+    mirrored: NDArray[np.intp]  # for each class, the keypoint that takes each one's place
+
+    @property
+    def most(self) -> int:
+        return int(self.mirrored.shape[1])
 
 
 def _order_by_names(names: Sequence[object]) -> list[int] | None:
@@ -32,17 +44,16 @@ def _order_by_names(names: Sequence[object]) -> list[int] | None:
     return order if len(order) == 1 or order != sorted(order) else None
 
 
-def is_mirror_order(order: object, count: int) -> bool:
+def _is_mirror_order(order: object, count: int) -> bool:
     """Mirroring twice must put each keypoint back."""
     if not isinstance(order, Sequence) or not all(type(place) is int for place in order):
         return False
     return sorted(order) == list(range(count)) and all(order[order[place]] == place for place in range(count))
 
 
-def mirror_orders(
+def _mirror_orders(
     classes: Sequence[dict[str, Any]], counts: Sequence[int], given: Sequence[int] | None
 ) -> NDArray[np.intp]:
-    """For each class, the keypoint that takes each one's place."""
     orders = np.tile(np.arange(max(counts)), (len(classes), 1))
     for row, category, count in zip(orders, classes, counts, strict=True):
         if not count:
@@ -53,9 +64,31 @@ def mirror_orders(
                 f"the keypoints of {category['name']!r} have no flip_idx, and their names do not pair left with "
                 "right, so a flip could mislabel them; pass labels=gs.Labels(flip_idx=[...]), or leave out the flips"
             )
-        if not is_mirror_order(order, count):
+        if not _is_mirror_order(order, count):
             raise OptionError(
                 f"flip_idx must pair up the {count} keypoints of {category['name']!r}, numbered from 0, not {order!r}"
             )
         row[:count] = order
     return orders
+
+
+def _unnamed_count(data: Mixture) -> int:
+    """For exports whose categories don't list their keypoints."""
+    members = data.read_members(np.arange(min(len(data), _SAMPLES_TO_PEEK_AT)), "labels")
+    try:
+        return max((len(each.numbers()) // 3 for member in members for each in annotations_in(member)), default=0)
+    except ValueError as error:
+        raise DataError(f"{data.place} has unusable keypoints: {error}") from error
+
+
+def find_poses(
+    data: Mixture, classes: Sequence[dict[str, Any]], mirrors: bool, flip_idx: Sequence[int] | None
+) -> Poses:
+    counts = [len(category.get("keypoints") or ()) for category in classes]
+    if not any(category.get("keypoints") for category in data.classes):
+        counts = [_unnamed_count(data)] * len(classes)
+    if not any(counts):
+        raise OptionError(f"keypoints=True, but the chosen classes of {data.place} have no keypoints")
+    if mirrors:
+        return Poses(counts, _mirror_orders(classes, counts, flip_idx))
+    return Poses(counts, np.empty((0, max(counts)), np.intp))
