@@ -1,0 +1,30 @@
+"""The manual's examples run, and its links lead somewhere."""
+
+import re
+from pathlib import Path
+
+import pytest
+from pairs import Pairs
+
+ROOT = Path(__file__).parents[1]
+PAGES = {str(path.relative_to(ROOT)): path.read_text() for path in [*ROOT.glob("README.md"), *ROOT.glob("[ds]*/*.md")]}
+
+
+@pytest.mark.parametrize("page", sorted(page for page, text in PAGES.items() if "```python" in text))
+def test_the_examples_run(page, scenes, tmp_path, monkeypatch):
+    (tmp_path / "shards").mkdir()
+    datasets = {"coco": scenes, "coco-extra": scenes, "lol": Pairs(tmp_path / "lol", [(40, 60)] * 3)}
+    for name, dataset in datasets.items():
+        (tmp_path / "shards" / name).symlink_to(dataset.shards)
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(re.findall(r"```python\n(.*?)```", PAGES[page], re.DOTALL)), {})
+
+
+@pytest.mark.parametrize("page", sorted(PAGES))
+def test_the_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", PAGES[page]):
+        path = (ROOT / page).parent / target if target else ROOT / page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
