@@ -32,6 +32,9 @@ SAMPLERS: dict[str, Sampler] = {
     "jpeg_compression": jpeg.sample,
 }
 DISTORTIONS = tuple(SAMPLERS)
+# The paper keeps these out of training and of mPC. They have no kernels, and `library` runs them.
+HELD_OUT_DISTORTIONS = ("speckle_noise", "gaussian_blur", "spatter", "saturate")
+PLAIN_DISTORTIONS = DISTORTIONS + HELD_OUT_DISTORTIONS
 SEVERITIES = (1, 2, 3, 4, 5)
 
 # The others are deterministic, or independent from value to value already.
