@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from gses_stream.augment.scaling import Affine, Resize, ScaleJitter
     from gses_stream.conversion import convert, write_shards
     from gses_stream.distortions import DISTORTIONS, HELD_OUT_DISTORTIONS
+    from gses_stream.evaluate.results import Robustness
+    from gses_stream.evaluate.run import robustness
     from gses_stream.formats.examples import Example
     from gses_stream.inspection import info, verify
     from gses_stream.loaders.classification import ClassificationLoader
@@ -66,6 +68,7 @@ __all__ = [
     "Remote",
     "Resize",
     "RestorationLoader",
+    "Robustness",
     "ScaleJitter",
     "SetupError",
     "VerticalFlip",
@@ -75,6 +78,7 @@ __all__ = [
     "dali",
     "info",
     "recipes",
+    "robustness",
     "verify",
     "write_shards",
 ]
@@ -112,12 +116,14 @@ _HOMES = {
     "Remote": "remote",
     "Resize": "augment.scaling",
     "RestorationLoader": "loaders.restoration",
+    "Robustness": "evaluate.results",
     "ScaleJitter": "augment.scaling",
     "VerticalFlip": "augment.flip",
     "ZoomOut": "augment.cropping",
     "convert": "conversion",
     "corrupt": "augment.corrupt",
     "info": "inspection",
+    "robustness": "evaluate.run",
     "verify": "inspection",
     "write_shards": "conversion",
 }

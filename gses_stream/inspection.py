@@ -100,6 +100,12 @@ def _label_fault(dataset: Dataset, number: int) -> str | None:
         annotations = msgspec.json.decode(content.tobytes().decode("utf-8-sig"))["annotations"]
     except (msgspec.DecodeError, UnicodeError, KeyError, TypeError) as error:
         return f"its labels are not valid: {error}"
+    for annotation in annotations:
+        mask, points = annotation.get("segmentation"), annotation.get("keypoints") or []
+        if isinstance(mask, dict) and mask.get("size") != [row["height"], row["width"]]:
+            return f"a mask has the size {mask.get('size')}, which is not the image's height and width"
+        if not isinstance(points, list) or len(points) % 3:
+            return "an object's keypoints are not triples"
     same = len(annotations) == len(objects)
     return None if same else f"it has {len(annotations)} annotations, and {len(objects)} objects in the index"
 

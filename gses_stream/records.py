@@ -43,6 +43,11 @@ class Record(msgspec.Struct, gc=False):
         """How a message names the image."""
         return str(self.path)
 
+    @property
+    def known_exif(self) -> ExifRule | None:
+        """Which way up it was labelled, if its labels say."""
+        return None
+
     def read(self) -> bytes:
         self._check_length(self.path.stat().st_size)
         return self.path.read_bytes()
@@ -52,7 +57,10 @@ class Record(msgspec.Struct, gc=False):
             raise DataError(f"{self.place} is larger than the limit of {limits.MAX_IMAGE_BYTES >> 30} GiB")
 
     def _file_state(self) -> tuple[int, ...]:
-        state = self.path.stat()
+        try:
+            state = self.path.stat()
+        except OSError:  # reading it will say why
+            return ()
         return state.st_size, state.st_mtime_ns, state.st_ctime_ns
 
     def stamp(self) -> bytes:
@@ -67,6 +75,11 @@ class TarRecord(Record, kw_only=True, gc=False):
     span: tuple[int, int]  # its offset and length, once the tar is decompressed
     labels_span: tuple[int, int]
     plain: Path | None = None  # where the tar can be read in that form
+    exif: ExifRule | None = None
+
+    @property
+    def known_exif(self) -> ExifRule | None:
+        return self.exif
 
     @property
     def place(self) -> str:

@@ -1,6 +1,7 @@
 """Whatever converts arrives with its own pixels, and only what DALI cannot read is stored anew."""
 
 import io
+import struct
 import tarfile
 
 import imagecodecs
@@ -35,13 +36,14 @@ KEPT = {
     **{f"PNG {mode}": pillow(mode, "PNG") for mode in ("1", "L", "LA", "P", "RGB", "RGBA")},
     **{f"JPEG {mode}": pillow(mode, "JPEG", quality=95) for mode in ("L", "RGB", "CMYK")},
     **{f"BMP {mode}": pillow(mode, "BMP") for mode in ("1", "L", "P", "RGB", "RGBA")},
-    **{f"TIFF {mode}": pillow(mode, "TIFF") for mode in ("L", "P", "RGB", "RGBA", "CMYK")},
+    **{f"TIFF {mode}": pillow(mode, "TIFF") for mode in ("L", "P", "RGB", "RGBA")},
     **{f"TIFF {kind}": pillow("RGB", "TIFF", compression=kind) for kind in ("tiff_lzw", "packbits", "jpeg", "zstd")},
     "PNG with 4-bit palette": pillow("P", "PNG", bits=4),
     "PNG with a clear colour": pillow("P", "PNG", transparency=15),
     "animated PNG": pillow("RGB", "PNG", **FRAMES),
     "progressive JPEG": pillow("RGB", "JPEG", progressive=True),
     "JPEG with a trailer": pillow("RGB", "JPEG") + b"a phone's own data",
+    "JPEG with a padded scan": pillow("RGB", "JPEG")[:-2] + bytes(20) + b"\xff\xd9",
     "MPO": pillow("RGB", "MPO", **FRAMES),
     "WebP": pillow("RGB", "WEBP"),
     "lossless WebP with alpha": pillow("RGBA", "WEBP", lossless=True),
@@ -61,6 +63,11 @@ TRANSCODED = {
     "TIFF 1": pillow("1", "TIFF", compression="group4"),
     "planar TIFF": tiff(np.array(CAT).transpose(2, 0, 1), photometric="rgb", planarconfig="separate"),
     "TIFF where 0 is white": tiff(np.array(CAT)[..., 0], photometric="miniswhite"),
+    "TIFF CMYK": pillow("CMYK", "TIFF"),
+    "TIFF with premultiplied alpha": tiff(
+        np.array(CAT.convert("LA").convert("RGBA")) // 2, extrasamples=["assocalpha"]
+    ),
+    "16-bit BMP": struct.pack("<2sI4xIIiiHH24x", b"BM", 62, 54, 40, 2, 2, 1, 16) + bytes(range(40, 48)),
     "TIFF LA": pillow("LA", "TIFF"),
     "JPEG with stray bytes": (plain := pillow("RGB", "JPEG"))[:20] + b"abc" + plain[20:],
 }
@@ -134,9 +141,11 @@ def test_a_rotated_image_that_is_transcoded_is_turned_once(tmp_path, orientation
         b"P6 63 41 65535\n" + DEEP.astype(">u2").tobytes(),
         imagecodecs.jpeg2k_encode(DEEP),
         pillow("RGB", "EPS"),
+        tiff(DEEP.astype(np.int8)[..., 0]),
+        tiff(np.dstack([DEEP, DEEP[..., 0]]), photometric="separated"),
     ],
-    ids=["float", "signed", "deep PPM", "deep JPEG 2000", "EPS"],
+    ids=["float", "signed", "deep PPM", "deep JPEG 2000", "EPS", "signed bytes", "deep CMYK"],
 )
 def test_what_would_lose_bits_is_refused(tmp_path, content):
-    with pytest.raises(gs.DataError, match=r"not plain levels|not an image"):
+    with pytest.raises(gs.DataError, match=r"not plain levels|unusual kind|not an image"):
         gs.write_shards([gs.Example(bytes(content))], tmp_path / "out")

@@ -98,3 +98,14 @@ def test_preview_shows_pairs_classes_and_distortions(tmp_path, capsys):
     gs.write_shards([gs.Example(noise(9, 9), label=0, name="é\n" * 99)] * 9, tmp_path / "out", classes=["cat"])
     samples, _ = preview(tmp_path / "out", tmp_path / "b.png", capsys, "--count=5", "--gses=1", "--augment", "--size=8")
     assert [(sample["class"], sample["distortion"] in gs.DISTORTIONS) for sample in samples] == [("cat", True)] * 5
+
+
+def test_a_mask_of_the_wrong_size_is_a_fault_and_spoils_no_preview(tmp_path, capsys):
+    fields = {"segmentation": {"size": [5, 5], "counts": [3, 22]}}
+    gs.write_shards(
+        [gs.Example(noise(9, 9), boxes=[[0, 0, 4, 4]], labels=[0], annotations=[fields])],
+        tmp_path / "out",
+        classes=["a"],
+    )
+    assert "a mask has the size [5, 5]" in gs.verify(tmp_path / "out")[0]
+    assert len(preview(tmp_path / "out", tmp_path / "a.png", capsys)[0]) == 1

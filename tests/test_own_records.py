@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 import webdataset
-from pairs import levels, noise, save
+from pairs import levels, noise, save, tagged
 from PIL import Image
 
 import gses_stream as gs
@@ -74,6 +74,9 @@ def test_boxes_with_their_other_fields(tmp_path):
         ([gs.Example(IMAGE, label=0, clean=IMAGE)], "only one of"),
         ([gs.Example(IMAGE, boxes=[[0, 0, 1, 1]])], "0 labels"),
         ([gs.Example(IMAGE, boxes=[[5, 5, 2, 2]], labels=[0])], "not left, top, right and bottom"),
+        ([gs.Example(IMAGE, boxes=[[0.1, 0.1, 0.5, 0.5]], labels=[0])], "not fractions"),
+        ([gs.Example(IMAGE, boxes=[[0, 0, 5, 5]], labels=[0], annotations=[{"area": "x"}])], "area"),
+        ([gs.Example(tagged(IMAGE, 6))], "EXIF orientation"),
         ([gs.Example(IMAGE, image_id=1), gs.Example(IMAGE)], "an earlier one's"),
     ],
 )

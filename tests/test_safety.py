@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 import pytest
-from pairs import noise
+from pairs import noise, save
 from scenes import Scenes
 from test_convert import command, contents
 
@@ -161,3 +161,16 @@ def test_a_kill_at_any_moment_of_a_replacement_leaves_one_whole_dataset(scenes):
         assert gs.verify(scenes.shards) == []
         found.append(gs.info(scenes.shards)["samples"])
     assert found == [1] * 10 + [12]
+
+
+def test_files_that_cannot_be_used_are_never_passed_over(tmp_path):
+    save(tmp_path / "source/a/1.png", noise(8, 8))
+    (tmp_path / "source/a/2.png").symlink_to("gone.png")
+    for name in ("3.heic", "notes"):
+        (tmp_path / "source/a" / name).write_text("something else")
+    report = gs.convert("folders", tmp_path / "source", tmp_path / "out", skip_damaged=True, keep_order=True)
+    assert ["a/2.png" in report.manifest.skipped[0], "a/3.heic" in report.manifest.skipped[1]] == [True, True]
+    assert "a/notes" in str(report.remarks) and str(tmp_path) not in (tmp_path / "out/manifest.json").read_text()
+    (tmp_path / "out/shard-000007.tar").write_text("mine")
+    with pytest.raises(gs.DataError, match="not part of its dataset"):
+        gs.convert("folders", tmp_path / "source", tmp_path / "out", overwrite=True)

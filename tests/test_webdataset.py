@@ -10,7 +10,7 @@ import imagecodecs
 import numpy as np
 import pytest
 import webdataset
-from pairs import drain, levels, negative, noise
+from pairs import drain, levels, negative, noise, tagged
 from PIL import Image
 from test_convert import contents
 
@@ -80,7 +80,7 @@ def test_a_compressed_tar_is_repacked(tmp_path, name):
 
 
 @pytest.mark.parametrize("form", [tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
-@pytest.mark.parametrize("name", ["é " * 90 + "{}", "./a b/{}", "10_jpg.rf.{}x", "../../{}", "{tmp}/{{}}"])
+@pytest.mark.parametrize("name", ["é " * 90 + "{}", "./a b/{}", "10_jpg.rf.{}x", "cat.{}", "../../{}", "{tmp}/{{}}"])
 def test_any_name_stays_a_name(tmp_path, form, name):
     name = name.format(tmp=tmp_path) if "tmp" in name else name
     members = {"._0.png": b"litter", "README": b"text"} | dict(
@@ -199,3 +199,46 @@ def test_bad_tars_are_refused(tmp_path, capsys, message):
     assert main(["convert", "webdataset", str(tmp_path / "a.tar"), str(tmp_path / "out")]) == 1
     assert message in capsys.readouterr().err
     assert not (tmp_path / "out").exists()
+
+
+def boxed(category, **more):
+    return json.dumps({"annotations": [{"category_id": category, "bbox": [1, 1, 5, 5]}]} | more).encode()
+
+
+def test_splits_agree_on_numbered_classes(tmp_path):
+    for name, members in {
+        "train": {"0.png": png(0), "0.json": boxed(1, label="street"), "1.png": png(1), "1.json": boxed(3)},
+        "val": {"0.png": png(0), "0.json": boxed(3)},
+    }.items():
+        gs.convert("webdataset", pack(tmp_path / f"{name}.tar", members), tmp_path / name)
+        ((_, targets),) = gs.DetectionLoader(tmp_path / name, batch_size=2, train=False)
+        assert targets[-1]["labels"].tolist() == [4]
+    tar = pack(tmp_path / "a.tar", {"0.png": png(0), "0.cls": b"1.0", "0.json": b'{"similarity": NaN}'})
+    assert len(gs.convert("webdataset", tar, tmp_path / "floats").manifest.classes) == 2
+    with pytest.raises(gs.DataError, match="ids or its positions"):
+        gs.convert("webdataset", tar, tmp_path / "out", classes=[{"id": 1, "name": "a"}, {"id": 2, "name": "b"}])
+
+
+def test_a_size_declared_in_the_image_entry_is_checked(tmp_path):
+    pack(tmp_path / "a.tar", {"0.png": png(0), "0.json": boxed(1, image={"width": 160.0, "height": "12"})})
+    with pytest.raises(gs.DataError, match="annotations say 160 x 12"):
+        gs.convert("webdataset", tmp_path / "a.tar", tmp_path / "out")
+
+
+def test_each_sample_keeps_the_way_up_that_its_labels_state(tmp_path):
+    picture, file = tagged(noise(12, 16), 3), io.BytesIO()
+    picture.save(file, "PNG", exif=picture.getexif())
+    members = {
+        f"{n}.{suffix}": each
+        for n in (1, 3)
+        for suffix, each in [("png", file.getvalue()), ("json", boxed(1, orientation=n))]
+    }
+    assert not gs.convert("webdataset", pack(tmp_path / "a.tar", members), tmp_path / "out").assumed_orientations
+    (((first, second), _),) = gs.DetectionLoader(tmp_path / "out", batch_size=2, train=False)
+    assert first.equal(second.flip(1, 2))
+
+
+def test_an_output_within_the_source_is_not_read_back(tmp_path):
+    pack(tmp_path / "a.tgz", classified(range(3)))
+    for name in ("out", "again"):
+        assert gs.convert("webdataset", tmp_path, tmp_path / name).manifest.samples == 3

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import msgspec
-import numpy as np
 from PIL import Image
 
 import gses_stream as gs
@@ -19,7 +18,6 @@ from gses_stream.store.opening import open_shards
 _COLUMNS = 4
 _TILE_SIDE = 400
 _MOST_SAMPLES = 256
-_PROBED_SAMPLES = 64
 
 Shown = tuple[list[Tile], dict[str, Any]]  # one sample's tiles, and what the JSON says of it
 
@@ -30,16 +28,9 @@ def _described(loader: Any, *words: str) -> tuple[str, dict[str, Any]]:
     return ", ".join([*words, *mutation, *["flipped"] * sample.flipped, sample.source]), msgspec.to_builtins(sample)
 
 
-def _has_masks(data: Mixture) -> bool:
-    """A loader yields masks only if every object has one."""
-    labels = data.read_members(np.unique(np.linspace(0, len(data) - 1, _PROBED_SAMPLES).astype(int)), "labels")
-    annotations = [each for text in labels for each in json.loads(text.tobytes())["annotations"]]
-    return bool(annotations) and all(each.get("segmentation") for each in annotations)
-
-
-def _detections(data: Mixture, shards: str, **common: Any) -> Iterator[Shown]:
+def _detections(data: Mixture, shards: str, with_masks: bool, **common: Any) -> Iterator[Shown]:
     has_keypoints = any(category.get("keypoints") for category in data.classes)
-    with gs.DetectionLoader(shards, masks=_has_masks(data), keypoints=has_keypoints, **common) as loader:
+    with gs.DetectionLoader(shards, masks=with_masks, keypoints=has_keypoints, **common) as loader:
         for (image,), (target,) in loader:
             names, boxes = [loader.classes[label - 1] for label in target["labels"].tolist()], target["boxes"].tolist()
             masks = [*map(Image.fromarray, target["masks"].cpu().numpy())] if "masks" in target else [None] * len(boxes)
@@ -82,14 +73,20 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.augment:
         augment += [gs.Flip(), *[gs.CopyBlend(p=1)] * (data.task == "pairs")]
     common = {"batch_size": 1, "size": arguments.size, "seed": arguments.seed, "augment": augment, "world_size": 1}
-    if data.task == "detection":
-        samples = _detections(data, arguments.shards, **common)
+
+    def first(samples: Iterator[Shown]) -> list[Shown]:
+        return [
+            ([drawn(tile, _TILE_SIDE) for tile in tiles], record) for tiles, record in itertools.islice(samples, count)
+        ]
+
+    if data.task != "detection":
+        shown = first((_pairs if data.task == "pairs" else _classified)(arguments.shards, **common))
     else:
-        samples = (_pairs if data.task == "pairs" else _classified)(arguments.shards, **common)
-    tiles, records = [], []
-    for shown, record in itertools.islice(samples, count):
-        tiles += [drawn(tile, _TILE_SIDE) for tile in shown]
-        records.append(record)
+        try:
+            shown = first(_detections(data, arguments.shards, with_masks=True, **common))
+        except gs.DataError:  # a loader yields masks only if every object has one; any other fault comes again
+            shown = first(_detections(data, arguments.shards, with_masks=False, **common))
+    tiles, records = [tile for group, _ in shown for tile in group], [record for _, record in shown]
     with sheet.open("xb") as file:
         contact_sheet(tiles, min(_COLUMNS, len(tiles))).save(file, "PNG")
     if arguments.json:

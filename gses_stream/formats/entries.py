@@ -54,7 +54,7 @@ def coco_object(label: int, fields: dict[str, Any]) -> Object:
     return Object((left, top, left + width, top + height), fields["area"], label, False, entry(fields))
 
 
-def refuse_fractions(source: Path, records: Iterable[Record]) -> None:
+def refuse_fractions(source: Path | str, records: Iterable[Record]) -> None:
     boxes = (each.box for record in records for each in record.objects)
     sides = [max(right - left, bottom - top) for left, top, right, bottom in boxes]
     if sides and 0 < max(sides) <= 1 and any(0 < side < 1 for side in sides):

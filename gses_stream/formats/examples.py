@@ -2,6 +2,7 @@
 
 import itertools
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from numbers import Integral
@@ -12,10 +13,11 @@ import imagecodecs
 import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
-from PIL import Image
+from PIL import ExifTags, Image
 
 from gses_stream.errors import DataError
-from gses_stream.formats.entries import class_name, coco_object, entry
+from gses_stream.formats.coco import Annotation
+from gses_stream.formats.entries import class_name, entry, refuse_fractions
 from gses_stream.records import Id, Object, Record, Source, Task
 
 Picture = str | os.PathLike[str] | bytes | np.ndarray | Image.Image
@@ -84,8 +86,15 @@ def _record(image: Picture, name: str | None, image_id: Id) -> Record:
         return Record(*fields, [])
     if isinstance(image, bytes | bytearray | memoryview):
         return _HeldRecord(*fields, [], content=bytes(image))
-    if isinstance(image, Image.Image) and image.mode not in ("L", "RGB", "RGBA", "I;16", "I", "F"):
-        image = image.convert("RGB")
+    if isinstance(image, Image.Image):
+        if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
+            raise ValueError(
+                "the Pillow image has an EXIF orientation; give its file, or ImageOps.exif_transpose of it"
+            )
+        if image.mode.startswith("I;16"):
+            image = np.asarray(image).astype(np.uint16)
+        elif image.mode not in ("L", "RGB", "RGBA", "I", "F"):
+            image = image.convert("RGB")
     pixels = np.asarray(image)
     is_shaped = pixels.size and pixels.ndim >= 2 and pixels.shape[2:] in ((), (1,), (3,), (4,))
     if pixels.dtype not in (np.uint8, np.uint16) or not is_shaped:
@@ -103,10 +112,17 @@ def _task(example: object) -> Task:
     return tasks[0] if tasks else "images"
 
 
+def _longest_side(record: Record) -> float:
+    return max((max(each.box[2] - each.box[0], each.box[3] - each.box[1]) for each in record.objects), default=0)
+
+
 class _Reader:
     def __init__(self, classes: list[dict[str, Any]]) -> None:
         self._classes = classes
-        self._positions = {class_name(category["name"]): position for position, category in enumerate(classes)}
+        names = [class_name(category["name"]) for category in classes]
+        counts = Counter(names)
+        self._positions = {name: position for position, name in enumerate(names) if counts[name] == 1}
+        self.widest: list[Record] = []  # the one with the largest box so far
         self._annotation_ids = itertools.count(1)
         self._image_ids: set[str] = set()
 
@@ -114,7 +130,9 @@ class _Reader:
         label = _plain(label)
         position = self._positions.get(class_name(label)) if isinstance(label, str) else label
         if not isinstance(position, Integral) or not 0 <= int(position) < len(self._classes):
-            raise ValueError(f"its label {label!r} is not a name in classes=, nor a position there (from 0)")
+            raise ValueError(
+                f"its label {label!r} is not a name in classes= (or is there twice), nor a position there (from 0)"
+            )
         return int(position)
 
     def _objects(self, example: Example, image_id: Id) -> Iterator[Object]:
@@ -134,7 +152,8 @@ class _Reader:
                 "bbox": [left, top, width, height],
             }
             annotation = {"id": next(self._annotation_ids), "area": width * height, "iscrowd": 0} | fields | own
-            yield msgspec.structs.replace(coco_object(position, annotation), crowd=bool(annotation["iscrowd"]))
+            whole = entry(annotation)
+            yield msgspec.json.decode(whole, type=Annotation, strict=False).as_object(position, whole)
 
     def record(self, number: int, example: Example) -> Record:
         image_id = number if example.image_id is None else _plain(example.image_id)
@@ -146,6 +165,7 @@ class _Reader:
             record.label = self._label(example.label)
         if example.boxes is not None:
             record.objects += self._objects(example, image_id)
+            self.widest = [max([*self.widest, record], key=_longest_side)]
         if example.clean is not None:
             record.clean = _record(
                 example.clean, None if isinstance(example.clean, str | os.PathLike) else example.name, image_id
@@ -167,7 +187,11 @@ def read_examples(examples: Iterable[Example], classes: list[dict[str, Any]]) ->
         except (ValueError, TypeError) as error:
             raise DataError(f"cannot use example {number}: {error}") from error
 
-    records = itertools.starmap(convert, enumerate(unread))
+    def all_records() -> Iterator[Record]:
+        yield from itertools.starmap(convert, enumerate(unread))
+        refuse_fractions("the examples", reader.widest)
+
+    records = all_records()
     if not (first := list(itertools.islice(records, 1))):
         raise DataError("there are no examples")
     exif = "stored" if tasks[0] == "detection" else "displayed"

@@ -10,7 +10,7 @@ from gses_stream.errors import DataError
 
 IMAGE_SUFFIXES = frozenset(
     ".jpg .jpeg .jpe .jfif .mpo .png .apng .bmp .dib .tif .tiff .webp .gif .avif .jp2 .ppm .pgm .pbm .pnm .tga".split()  # noqa: SIM905
-)
+) | {".heic", ".heif", ".jxl"}  # these cannot be read, but must not be passed over in silence
 _LISTED_NAMES = 5
 
 
@@ -39,6 +39,12 @@ def files_under(folder: Path, suffixes: Collection[str] = IMAGE_SUFFIXES) -> lis
     if unreadable := [name for name in names if name.encode(errors="replace").decode() != name]:
         raise DataError(f"these names in {folder} are not UTF-8; rename them: {some_of(unreadable)}")
     return names
+
+
+def other_files(folder: Path) -> list[str]:
+    return sorted(
+        name for name in _walk(folder, "", frozenset()) if name[name.rfind(".") :].lower() not in IMAGE_SUFFIXES
+    )
 
 
 def some_of(names: Sequence[object]) -> str:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gses_stream.errors import DataError
 from gses_stream.formats.entries import categories, class_name, counted, entry
-from gses_stream.formats.files import files_under, some_of
+from gses_stream.formats.files import files_under, other_files, some_of
 from gses_stream.formats.splits import choose_split, sibling_splits, split_folders, split_metadata, split_names
 from gses_stream.records import Record, Source
 
@@ -61,6 +61,8 @@ def read_folders(root: Path, split: str | None = None, plain: bool = False) -> S
     chosen = choose_split(root, [name for name in splits if name], split)
     images, metadata = splits[chosen], split_metadata(chosen)
     remarks = {"images outside the splits' folders, left out": len(names) - sum(map(len, splits.values()))}
+    others = [name for name in other_files(root) if "/" in name]  # beside the folders are files such as LICENSE
+    remarks[f"files in the folders that are not named as images, left out: {some_of(others)}"] = len(others)
     if plain or not any(images.values()):
         records = [_record(root, number, name, None) for number, name in enumerate(images, 1)]
         return Source(records, [], metadata, root, "images", "displayed", counted(remarks))

@@ -28,6 +28,8 @@ def class_map(classes: Any) -> list[Class]:
             return read_manifest(path).classes
         if path.suffix.lower() == ".json":
             return read_coco_classes(path)
+        if path.suffix.lower() in (".yaml", ".yml"):
+            raise OptionError(f"for the classes of {path}, convert that dataset and name its shards")
         classes = [line.strip() for line in read_text(path).splitlines() if line.strip()]
     if not isinstance(classes, Iterable) or isinstance(classes, set | frozenset | dict):
         raise OptionError(f"classes must be a path, or a list of names or of COCO categories, not {classes!r}")

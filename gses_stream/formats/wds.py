@@ -19,6 +19,7 @@ from gses_stream.formats.wds_tars import Member, find_tars, group_samples, image
 from gses_stream.records import Id, Record, Source, TarRecord, Task
 
 _LABEL_SUFFIXES = ("cls", "class", "cls2", "json")
+_NUMBER = re.compile(r"-?[0-9]{1,18}(\.0*)?")
 
 
 class _Labels(msgspec.Struct):
@@ -58,14 +59,13 @@ def _is_pair(sample: _Sample) -> bool:
 
 
 def _json(sample: _Sample) -> _Labels:
-    if "json" not in sample.members:
-        return _Labels()
+    content = (sample.members["json"].content if "json" in sample.members else None) or b"{}"
     try:
-        return msgspec.json.decode((sample.members["json"].content or b"").decode("utf-8-sig"), type=_Labels)
-    except msgspec.ValidationError:  # JSON of some other kind, such as a list of captions
-        return _Labels()
+        return msgspec.json.decode(content.decode("utf-8-sig"), type=_Labels)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise DataError(f"{sample.place} has damaged JSON: {error}") from error
+        if b'"annotations"' in content or b'"label"' in content:
+            raise DataError(f"{sample.place} has labels that are not valid JSON of a known form: {error}") from error
+        return _Labels()  # JSON of some other kind, such as captions
 
 
 def _class_text(sample: _Sample, labels: _Labels, label_key: str | None) -> str | None:
@@ -82,11 +82,15 @@ def _class_text(sample: _Sample, labels: _Labels, label_key: str | None) -> str 
 
 def _class_map(texts: Sequence[str], names: Sequence[dict[str, Any]] | None) -> tuple[list[dict[str, Any]], list[int]]:
     """Numbers stay the labels that they are, so that splits agree. `names` may name them."""
-    if not all(re.fullmatch(r"-?[0-9]{1,18}", text) for text in texts):
+    if not all(map(_NUMBER.fullmatch, texts)):
         found = sorted({class_name(text) for text in texts})
         positions = {name: position for position, name in enumerate(found)}
         return categories(found, 0), [positions[class_name(text)] for text in texts]
-    labels = [*map(int, texts)]
+    labels = [int(text.partition(".")[0]) for text in texts]
+    if names and [str(each["id"]) for each in names] != [*map(str, range(len(names)))]:
+        raise DataError(
+            "the labels could be the class map's ids or its positions; give --classes a plain list of names"
+        )
     count = len(names) if names else min(max(labels) + 1, limits.MAX_CLASSES)
     if strays := sorted({label for label in labels if not 0 <= label < count}):
         raise DataError(f"the classes must be numbered from 0 to {count - 1:,}, but there are {some_of(strays)}")
@@ -108,6 +112,8 @@ def _with_objects(
             raise DataError(f"the annotations of {sample.place} are not COCO's: {error}") from error
     ids: dict[str, Id] = {str(each.category_id): each.category_id for group in parsed for each, _ in group}
     classes = list(names) if names else in_id_order({"id": found, "name": text} for text, found in ids.items())
+    if not names and all(text.isdecimal() and len(text) < 5 for text in ids):  # so that splits agree on the labels
+        classes = categories(map(str, range(max(map(int, ids)) + 1)), 0)
     positions = {str(category["id"]): position for position, category in enumerate(classes)}
     if unknown := sorted(ids.keys() - positions.keys()):
         raise DataError(f"the class map (--classes) lacks the category ids {some_of(unknown)}")
@@ -120,11 +126,22 @@ def _with_objects(
 def _record(sample: _Sample, member: Member, root: Path, image_id: Id, labels: _Labels) -> TarRecord:
     source = f"{name_within(root, sample.tar)}/{member.name}"
     fields = (labels.image if isinstance(labels.image, dict) else {}) | {"id": image_id, "file_name": source}
-    size = labels.width, labels.height
-    declared = size if labels.annotations is not None and all(isinstance(side, int) for side in size) else None
+    sides = [getattr(labels, name) or fields.get(name) for name in ("width", "height")]
+    try:
+        declared = msgspec.convert(sides, tuple[int | None, int | None], strict=False) if labels.annotations else None
+    except msgspec.ValidationError as error:
+        raise DataError(f"{sample.place} declares the size {sides}") from error
+    # This tool's own shards say which way up each image was labelled.
+    exif: Any = (
+        {1: "stored", **dict.fromkeys(range(2, 9), "displayed")}.get(labels.orientation)
+        if isinstance(labels.orientation, int)
+        else None
+    )
     described = sample.members.get("json") if labels.annotations is not None else None
     spans = member[1:3], described[1:3] if described else (0, 0)
-    return TarRecord(image_id, source, sample.tar, declared, entry(fields), [], span=spans[0], labels_span=spans[1])
+    return TarRecord(
+        image_id, source, sample.tar, declared, entry(fields), [], span=spans[0], labels_span=spans[1], exif=exif
+    )
 
 
 def _image_ids(samples: Sequence[_Sample], labels: Sequence[_Labels], root: Path) -> list[Id]:
@@ -180,20 +197,22 @@ def read_webdataset(
         task = "pairs"
         for sample, record in zip(samples, records, strict=True):
             record.clean = _record(sample, _image(sample, clean_key, "clean"), root, record.image_id, _Labels())
+    elif not label_key and any(each.annotations for each in labels):
+        _refuse_partly_labelled(samples, [each.annotations for each in labels])
+        task, classes = "detection", _with_objects(samples, labels, records, names)
     elif label_key or {*texts} - {None, "-1"}:  # test splits often give every image the class -1
         _refuse_partly_labelled(samples, texts)
         task, (classes, positions) = "classification", _class_map([*map(str, texts)], names)
         for record, position in zip(records, positions, strict=True):
             record.label = position
-    elif any(each.annotations for each in labels):
-        _refuse_partly_labelled(samples, [each.annotations for each in labels])
-        task, classes = "detection", _with_objects(samples, labels, records, names)
+    images = sum(image_role(suffix) is not None for sample in samples for suffix in sample.members)
+    is_own_map = not names and any(each["name"] != str(position) for position, each in enumerate(classes))
     unread = sorted({suffix for suffix in samples[0].members if image_role(suffix) is None}) if task == "images" else []
     remarks = {
         "samples without an image, left out": without_image,
+        "other images of the samples, left out": images - len(records) * (1 + (task == "pairs")),
+        "classes found in these tars alone; convert other splits with --classes OUT": len(classes) * is_own_map,
         f"images whose {some_of(unread)} are not taken for labels (see --label-key)": len(records) * bool(unread),
     }
-    # webdataset's decoder leaves photos as they are stored. This tool's own shards say when they were not.
-    is_turned = any(each.orientation in range(2, 9) for each in labels)
     listed: list[Record] = [*records]
-    return Source(listed, classes, {}, root, task, "displayed" if is_turned else "stored", counted(remarks))
+    return Source(listed, classes, {}, root, task, "stored", counted(remarks))  # as webdataset's decoder leaves photos

@@ -1,5 +1,6 @@
 """Lists the samples of a tar file that another tool wrote. Nothing is extracted, and nothing is unpickled."""
 
+import gzip
 import lzma
 import re
 import tarfile
@@ -16,6 +17,7 @@ from gses_stream import limits
 from gses_stream.errors import DataError
 from gses_stream.formats.files import files_under, is_litter
 from gses_stream.formats.finder import absolute, has_suffix
+from gses_stream.store import layout
 
 _TAR_NAME = re.compile(r"\.(tar(\.(gz|bz2|xz))?|tgz|tbz2|txz)$", re.IGNORECASE)
 _LAST_SUFFIXES = (".tar", ".gz", ".bz2", ".xz", ".tgz", ".tbz2", ".txz")
@@ -28,12 +30,18 @@ class Member(NamedTuple):
     content: bytes | None  # only of possible labels
 
 
+def _is_converted(tar: Path, source: Path) -> bool:
+    """An earlier conversion's output, in a folder within the source."""
+    return tar.parent != source and tar.match(layout.SHARD_PATTERN) and (tar.parent / layout.SAMPLES_FILE).exists()
+
+
 def find_tars(sources: Sequence[Path]) -> list[Path]:
     """Each source is a file, a folder, or a pattern such as `train-{000..123}.tar` or `train-*.tar`."""
     found: list[Path] = []
     for source in sources:
         if source.is_dir():
             tars = [source / name for name in files_under(source, _LAST_SUFFIXES) if _TAR_NAME.search(name)]
+            tars = [tar for tar in tars if not _is_converted(tar, source)]
         elif "*" in source.name and not source.exists():
             tars = sorted(path for path in source.parent.glob(source.name) if not is_litter(path.name))
         else:
@@ -54,9 +62,9 @@ def opened(path: Path) -> Iterator[tarfile.TarFile]:
     try:
         with tarfile.open(path) as tar:
             yield tar
-    except (tarfile.TarError, EOFError, zlib.error, lzma.LZMAError, RecursionError) as error:
-        reason = str(error).splitlines()[0]
-        raise DataError(f"{path} is cut short or damaged, or is not a tar file: {reason}") from error
+    except (tarfile.TarError, EOFError, gzip.BadGzipFile, zlib.error, lzma.LZMAError, RecursionError) as error:
+        reason = "it is not a tar file, plain or with gzip, bzip2 or xz" if "\n" in str(error) else error
+        raise DataError(f"{path} is cut short or damaged: {reason}") from error
 
 
 def _check_end(tar: tarfile.TarFile) -> None:
@@ -108,11 +116,17 @@ def image_role(suffix: str) -> str | None:
     return suffix.rpartition(".")[0] if has_suffix(f".{suffix}") else None
 
 
-def group_samples(members: Sequence[Member]) -> dict[str, dict[str, Member]]:
-    """By key and suffix. A key ends at its first dot, unless dots are just part of names, as in `10_jpg.rf.ab.jpg`."""
-    samples = _grouped(members, at_last_dot=False)
+def _has_dotted_names(samples: dict[str, dict[str, Member]]) -> bool:
+    """Whether dots are just part of names, as in `10_jpg.rf.ab.jpg` and `cat.0.jpg`."""
     roles = [found for sample in samples.values() if (found := {*map(image_role, sample)} - {None})]
-    shared = set.intersection(*roles) if roles else set()
+    shared = set.intersection(*roles) if roles else {""}
     # One sample cannot show that a suffix with dots of its own comes back in others.
-    is_convention = any(len(roles) > 1 or "." not in str(role) for role in shared)
-    return samples if is_convention or not roles else _grouped(members, at_last_dot=True)
+    if not any(not str(role).isdecimal() and (len(roles) > 1 or "." not in str(role)) for role in shared):
+        return True
+    return any(f"{role}.cls" in sample for sample in samples.values() for role in map(image_role, sample) if role)
+
+
+def group_samples(members: Sequence[Member]) -> dict[str, dict[str, Member]]:
+    """By key and suffix. A key ends at its first dot, as WebDataset has it, wherever that makes sense."""
+    samples = _grouped(members, at_last_dot=False)
+    return _grouped(members, at_last_dot=True) if _has_dotted_names(samples) else samples

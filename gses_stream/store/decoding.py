@@ -1,11 +1,13 @@
 """What an image file holds, and whether DALI reads it rightly. A fault raises whatever Pillow raises."""
 
 import io
+import re
 import struct
 from typing import NamedTuple
 
 import imagecodecs
 import numpy as np
+import simplejpeg
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, TiffImagePlugin
 
@@ -18,12 +20,18 @@ _Tag = ExifTags.Base
 _EXTENSIONS = {"JPEG": "jpg", "MPO": "jpg", "PNG": "png", "BMP": "bmp", "TIFF": "tiff", "WEBP": "webp"}
 # Listed, since Pillow would otherwise hand some files to other programs.
 _OPENED = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "AVIF", "JPEG2000", "PPM", "DIB", "TGA")
-_TIFF_MODES = ("L", "I;16", "P", "RGB", "RGBA", "CMYK")
+_TIFF_MODES = ("L", "I;16", "P", "RGB", "RGBA")
 _TIFF_COMPRESSIONS = ("raw", "packbits", "tiff_lzw", "tiff_deflate", "tiff_adobe_deflate", "jpeg", "zstd")
 _SEPARATE_PLANES = 2
 _ZERO_IS_WHITE = 0
+_PREMULTIPLIED = 1
 _START_OF_SCAN = 0xDA
 _PNG_DEPTH_AT = 24
+_BMP_DEPTH_AT = 28
+# libjpeg's warnings that mean lost pixels. Some cameras pad a sound scan with a few bytes.
+_JPEG_DAMAGE = re.compile(
+    r"premature end|bad Huffman|bad arithmetic|instead of RST|\d{3,} extraneous bytes before marker 0xd", re.I
+)
 
 
 class Facts(NamedTuple):
@@ -50,7 +58,11 @@ def _dali_reads(image: Image.Image, content: bytes) -> bool:
             and image.tag_v2.get(_Tag.BitsPerSample, (1,))[0] in (8, 16)
             and image.tag_v2.get(_Tag.PlanarConfiguration) != _SEPARATE_PLANES
             and image.tag_v2.get(_Tag.PhotometricInterpretation) != _ZERO_IS_WHITE
+            and image.tag_v2.get(_Tag.FillOrder, 1) == 1
+            and _PREMULTIPLIED not in image.tag_v2.get(_Tag.ExtraSamples, ())
         )
+    if image.format == "BMP":
+        return content[_BMP_DEPTH_AT] != 16
     if image.format in ("JPEG", "MPO"):
         return _jpeg_header_is_tidy(content)
     return image.format in _EXTENSIONS
@@ -61,8 +73,9 @@ def _bits(image: Image.Image, content: bytes) -> int:
     bits = 8
     if isinstance(image, TiffImagePlugin.TiffImageFile):
         bits = image.tag_v2.get(_Tag.BitsPerSample, (1,))[0]
-        if bits <= 8 or (bits == 16 and image.mode != "I"):
+        if bits <= 16 and bits not in range(9, 16) and set(image.tag_v2.get(_Tag.SampleFormat, (1,))) == {1}:
             return max(bits, 8)
+        bits = 32
     elif image.format == "PNG":
         return max(content[_PNG_DEPTH_AT], 8)
     elif image.format == "PPM":
@@ -85,6 +98,17 @@ def _exif_orientation(image: Image.Image) -> int:
     return int(orientation) if orientation in range(1, 9) else UPRIGHT
 
 
+def _jpeg_is_flawless(content: bytes, mode: str) -> bool:
+    """False if only a more lenient decoder can tell. It reads to the end, but barely computes the pixels."""
+    try:
+        simplejpeg.decode_jpeg(content, "CMYK" if mode == "CMYK" else "GRAY", min_height=1, min_width=1, strict=True)
+    except ValueError as error:
+        if _JPEG_DAMAGE.search(str(error)):
+            raise
+        return False
+    return True
+
+
 def _open(content: bytes) -> Image.Image:
     return Image.open(io.BytesIO(content), formats=_OPENED)
 
@@ -101,8 +125,8 @@ def examine(content: bytes, *, to_the_end: bool = True) -> Facts:
         facts = Facts(extension, width, height, bits=_bits(image, content), orientation=_exif_orientation(image))
         if image.format == "PNG":
             _open(content).verify()  # decoding alone passes over the checksums
-        if to_the_end:
-            image.draft("L", (1, 1))  # a JPEG is still read to its end, but its pixels are barely computed
+        is_read = image.format in ("JPEG", "MPO") and _jpeg_is_flawless(content, image.mode)
+        if to_the_end and not is_read:
             image.load()
         return facts
 

@@ -44,8 +44,9 @@ def _as_labelled(record: Record, content: bytes, facts: decoding.Facts, exif: Ex
             )
         )
     assumed = facts.orientation != UPRIGHT and fits_stored and fits_displayed
-    turn = exif == "displayed" if assumed else fits_displayed
+    turn = (record.known_exif or exif) == "displayed" if assumed else fits_displayed
     size, orientation = (displayed, facts.orientation) if turn else (stored, UPRIGHT)
+    assumed = assumed and not record.known_exif
     return CheckedImage(content, facts.extension or "", *size, orientation, assumed, facts.bits, facts.orientation)
 
 
@@ -59,14 +60,14 @@ def _encoded_anew(image: CheckedImage, facts: decoding.Facts, storage: Storage) 
 
 
 def check_image(record: Record, exif: ExifRule, storage: Storage) -> CheckedImage:
-    content = record.read()
     try:
+        content = record.read()
         facts = decoding.examine(content, to_the_end=storage == "original")
         image = _as_labelled(record, content, facts, exif)
         return image if storage == "original" and facts.extension else _encoded_anew(image, facts, storage)
     except (DataError, MemoryError):
         raise
     except UnidentifiedImageError as error:
-        raise UnusableImageError(f"{record.place} is not an image file, or is damaged") from error
+        raise UnusableImageError(f"{record.place} is not an image file of a known format, or is damaged") from error
     except Exception as error:  # Pillow raises many kinds for a damaged file
         raise UnusableImageError(f"cannot use {record.place}: {error}") from error

@@ -86,7 +86,10 @@ def _outcome(record: Record, exif: ExifRule, settings: Settings) -> Outcome:
         return Outcome(stamp, _check(record, exif, settings))
     except UnusableImageError as error:
         if settings.skip_damaged:
-            return Outcome(stamp, str(error))
+            reason = str(error)  # it goes into the manifest, which must not depend on where the source lies
+            for each in filter(None, (record, record.clean)):
+                reason = reason.replace(each.place, each.source)
+            return Outcome(stamp, reason)
         raise DataError(f"{error}. To leave such images out, pass --skip-damaged") from error
 
 

@@ -21,6 +21,10 @@ def _dataset_files(folder: Path) -> list[Path]:
     return [path for path in folder.iterdir() if path.name in layout.INDEX_FILES or path.match(layout.SHARD_PATTERN)]
 
 
+def _listed(manifest: layout.Manifest) -> set[str]:
+    return {*manifest.index, *(shard.name for shard in manifest.shards)}
+
+
 def _moved_early(folder: Path) -> list[str]:
     """What a conversion had moved into place when it stopped. It moves nothing before its manifest is staged."""
     staging = folder / layout.UNFINISHED
@@ -28,7 +32,7 @@ def _moved_early(folder: Path) -> list[str]:
         manifest = msgspec.json.decode((staging / layout.MANIFEST).read_bytes(), type=layout.Manifest)
     except (FileNotFoundError, msgspec.DecodeError):
         return []
-    listed = {*manifest.index, *(shard.name for shard in manifest.shards)}
+    listed = _listed(manifest)
     return [
         path.name for path in _dataset_files(folder) if path.name in listed and not os.path.lexists(staging / path.name)
     ]
@@ -43,7 +47,12 @@ def check_vacant(folder: Path, overwrite: bool) -> None:
     if (folder / layout.MANIFEST).exists() or (folder / layout.REPLACED / layout.MANIFEST).exists():
         if not overwrite:
             raise DataError(f"{folder} already holds a dataset; name a new or empty folder, or pass --overwrite")
-        read_manifest(folder)  # another program's folder is never replaced
+        try:
+            listed = _listed(read_manifest(folder))
+        except DataError as error:  # it may be another program's folder
+            raise DataError(f"{error}. To replace it all the same, delete {folder} first") from error
+        if strays := {path.name for path in _dataset_files(folder)} - listed - {*_moved_early(folder)}:
+            raise DataError(f"{folder} also holds {min(strays)}, which is not part of its dataset; move it away")
     elif {path.name for path in folder.iterdir()} - {layout.UNFINISHED, "lost+found", *_moved_early(folder)}:
         raise DataError(f"{folder} is not empty; name a new or empty folder")
 
