@@ -1,0 +1,1 @@
+"""Scores a model under each distortion and severity: mPC and rPC (Michaelis et al., 2019)."""

@@ -1,0 +1,75 @@
+"""Borrows a user's model for evaluation, and tells it from other models."""
+
+import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+import xxhash
+from torch.nn.parallel import DistributedDataParallel
+
+from gses_stream.evaluate.ranks import Ranks
+
+
+def unwrapped(model: torch.nn.Module) -> torch.nn.Module:
+    """Ranks take different numbers of steps here, so the model must not talk to the others."""
+    inner = getattr(model, "_orig_mod", model)  # torch.compile's
+    return inner.module if isinstance(inner, DistributedDataParallel) else model
+
+
+def device_of(model: torch.nn.Module) -> torch.device | None:
+    return next((tensor.device for tensor in itertools.chain(model.parameters(), model.buffers())), None)
+
+
+def fingerprint(model: torch.nn.Module) -> str:
+    """Of the weights and the buffers that a checkpoint would hold."""
+    digest = xxhash.xxh3_64()
+    for tensor in model.state_dict().values():
+        if isinstance(tensor, torch.Tensor):
+            values = (tensor.dequantize() if tensor.is_quantized else tensor).detach().cpu()
+            digest.update(f"{values.dtype}{tuple(values.shape)}".encode())
+            digest.update(values.contiguous().view(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()
+
+
+@contextmanager
+def evaluating(model: torch.nn.Module) -> Iterator[None]:
+    """Each module gets its own mode back, so that frozen batch norms stay frozen."""
+    was_training, modes = model.training, [(module, module.training) for module in model.modules()]
+    model.eval()
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        model.train(was_training)
+        for module, mode in modes:
+            module.training = mode
+
+
+@contextmanager
+def first_ranks_buffers(model: torch.nn.Module, ranks: Ranks) -> Iterator[None]:
+    """Under DistributedDataParallel each rank has batch-norm statistics of its own, and rank 0's are the ones saved."""
+    own = [buffer.cpu().clone() for buffer in model.buffers()]
+    buffers = list(model.buffers())
+
+    def load(values: list[torch.Tensor]) -> None:
+        for buffer, value in zip(buffers, values, strict=True):
+            buffer.data.copy_(value)
+
+    load(ranks.on_first(lambda: own))
+    try:
+        yield
+    finally:
+        load(own)
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device | None) -> Iterator[None]:
+    """A model that draws random numbers then scores the same on any rank, and torch's generators are left as found."""
+    gpus = [device] if device and device.type == "cuda" else []
+    with torch.random.fork_rng(gpus):
+        torch.default_generator.manual_seed(seed)
+        for gpu in gpus:
+            with torch.cuda.device(gpu):
+                torch.cuda.manual_seed(seed)
+        yield

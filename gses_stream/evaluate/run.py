@@ -1,0 +1,146 @@
+"""The one call: every distortion at every severity, shared between the ranks and saved as it goes."""
+
+import contextlib
+import functools
+import math
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+import torch
+
+from gses_stream import options
+from gses_stream.augment.distort import Backend, Corrupt, Distort
+from gses_stream.distortions import DISTORTIONS, HELD_OUT_DISTORTIONS, SEVERITIES
+from gses_stream.errors import OptionError
+from gses_stream.evaluate import folder, models
+from gses_stream.evaluate.classification import ClassificationScorer
+from gses_stream.evaluate.detection import DetectionScorer
+from gses_stream.evaluate.ranks import Ranks, joined
+from gses_stream.evaluate.restoration import Metric, RestorationScorer
+from gses_stream.evaluate.results import FORMAT, Cell, Robustness, Scores, differences
+from gses_stream.evaluate.scorer import Predict, Scorer
+from gses_stream.progress import Progress, progress_bar
+from gses_stream.store.mixture import Mixture
+from gses_stream.store.opening import Shards, open_shards
+
+_SCORERS: dict[str, type[Scorer]] = {"detection": DetectionScorer, "classification": ClassificationScorer}
+_ROUNDING = 1e-3  # the share by which another device or batch size may move a clean score
+
+Pass = Cell | None  # None is the clean one
+
+
+def _scorer_kind(data: Mixture, task: str | None, metrics: Mapping[str, Metric] | None) -> Callable[..., Scorer]:
+    own = data.task if data.task in _SCORERS else "restoration"
+    if options.choice("task for these shards", task or own, dict.fromkeys([own, "restoration"])) == "restoration":
+        return functools.partial(RestorationScorer, metrics={} if metrics is None else metrics)
+    if metrics:
+        raise OptionError(f"metrics= is for restorers, and the task is {own}")
+    return _SCORERS[own]
+
+
+def _record(run: Robustness, cell: Pass, scores: Scores, out: Path | None) -> None:
+    if cell:
+        run.scores.setdefault(cell[0], {})[cell[1]] = scores
+    elif not run.clean:
+        run.clean = scores
+    elif not all(math.isclose(scores[metric], run.clean[metric], rel_tol=_ROUNDING) for metric in run.metrics):
+        raise OptionError(
+            f"this run is not the one in {out}: the clean score is {scores} against {run.clean}, so predict= or a "
+            f"setting within the model has changed. {folder.REMEDY}"
+        )
+
+
+def _complete(
+    run: Robustness, score: Callable[[Pass, Progress], Scores], ranks: Ranks, out: Path | None, images: int, shown: bool
+) -> None:
+    """Each rank takes whole passes, so neither a batch nor a score depends on the number of ranks."""
+    # The clean pass is made even if it is saved: it shows changes that no fingerprint does, such as a threshold's.
+    passes: list[Pass] = [None, *run.missing]
+
+    def take_own(turn: list[Pass], advance: Progress) -> Scores:
+        return score(turn[ranks.rank], lambda count: advance(count * len(turn))) if ranks.rank < len(turn) else {}
+
+    with progress_bar("Scoring", len(passes) * images, shown and not ranks.rank) as advance:
+        for start in range(0, len(passes), ranks.world_size):
+            turn = passes[start : start + ranks.world_size]
+            for cell, scores in zip(turn, ranks.on_each(functools.partial(take_own, turn, advance)), strict=False):
+                _record(run, cell, scores, out)
+            if out:
+                ranks.on_first(lambda: folder.save(out, run))
+
+
+def robustness(
+    model: torch.nn.Module,
+    shards: Shards,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    name: str | None = None,
+    distortions: Sequence[str] = DISTORTIONS,
+    severities: Sequence[int] = SEVERITIES,
+    backend: Backend = "native",
+    predict: Predict | None = None,
+    task: Literal["detection", "classification", "restoration"] | None = None,
+    metrics: Mapping[str, Metric] | None = None,
+    progress: bool = True,
+    **loader_options: Any,
+) -> Robustness:
+    """Score a model on clean images and under each distortion at each severity. Call it on every rank.
+
+    Args:
+        model: A detector, a classifier or a restorer, on the device that is to run it.
+        shards: What a loader takes.
+        out: A folder for the JSON, the table and the plot. A run that was interrupted there carries on.
+        name: The run's name in tables and plots. The default is the folder's, or else the model's class.
+        distortions: Held-out ones are scored if named, but never count towards mPC.
+        severities: Values from 1 to 5.
+        backend: "imagecorruptions" runs that library itself.
+        predict: Takes the model and a loader's batch, and returns the predictions, where `model(images)` does not.
+        task: The default follows the shards. "restoration" scores a restorer on shards of any kind.
+        metrics: For restorers: more metrics by name, each a function of one restored image and its target.
+        progress: Show a progress bar on rank 0.
+        loader_options: For the task's loader, such as `batch_size`, `size`, `labels` and `output`.
+    """
+    if not isinstance(model, torch.nn.Module):
+        raise OptionError(f"model must be a torch.nn.Module, not a {type(model).__name__}; predict= takes a function")
+    if not (predict is None or callable(predict)) or not isinstance(name, str | None):
+        raise OptionError(f"predict must be a function and name must be text, not {predict!r} and {name!r}")
+    place, shown = None if out is None else options.path("out", out), options.flag("progress", progress)
+    grid, network = Distort(distortions=distortions, severities=severities), models.unwrapped(model)
+    Corrupt(grid.distortions[0], grid.severities[0], backend=backend)  # a bad backend fails before the clean pass
+    device = models.device_of(network)
+    data = open_shards(shards, loader_options.get("remote"))
+
+    with contextlib.ExitStack() as stack:
+        ranks = stack.enter_context(joined(loader_options.pop("world_size", None)))
+        if network is not model:
+            stack.enter_context(models.first_ranks_buffers(network, ranks))
+        stack.enter_context(models.evaluating(network))
+        scorer = _scorer_kind(data, task, metrics)(network, shards, data, predict, {"device": device} | loader_options)
+        settings = scorer.settings()
+        run = Robustness(
+            format=FORMAT,
+            name=name or (place and place.resolve().name) or type(network).__name__,
+            metrics=scorer.metrics(),
+            distortions=[each for each in grid.distortions if each not in HELD_OUT_DISTORTIONS],
+            held_out=[each for each in grid.distortions if each in HELD_OUT_DISTORTIONS],
+            severities=list(grid.severities),
+            settings=settings | {"backend": backend, "weights": models.fingerprint(network)},
+        )
+        first, *others = ranks.on_each(lambda: folder.identity(run) | {"out is given": place is not None})
+        if found := next(filter(None, (differences(first, other) for other in others)), None):
+            raise OptionError(
+                f"the ranks must score the same model in the same way, but {found}. A model that trains under "
+                "DistributedDataParallel must be passed with that wrapper"
+            )
+        if place and (earlier := ranks.on_first(lambda: folder.prepare(place, run))):
+            run = msgspec.structs.replace(earlier, name=name or earlier.name)
+
+        def score(cell: Pass, advance: Progress) -> Scores:
+            with models.seeded(settings["seed"], device):
+                return scorer.score(Corrupt(*cell, backend=backend) if cell else None, advance)
+
+        _complete(run, score, ranks, place, len(data), shown)
+    return run

@@ -1,0 +1,70 @@
+"""What the tasks share: one pass of a model over the shards, under one distortion or none."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, ClassVar
+
+import torch
+
+from gses_stream.augment.distort import Corrupt
+from gses_stream.augment.mutator import Mutator
+from gses_stream.errors import OptionError
+from gses_stream.evaluate.results import Scores
+from gses_stream.loaders.base import Loader
+from gses_stream.progress import Progress
+from gses_stream.store.mixture import Mixture
+from gses_stream.store.opening import Shards
+
+Predict = Callable[[Any, Any], Any]  # takes the model and a loader's batch
+
+
+def check_finite(values: torch.Tensor, source: str) -> None:
+    if not values.isfinite().all():
+        raise OptionError(f"the model's output for {source!r} holds NaN or infinity, so it cannot be scored")
+
+
+class Scorer(ABC):
+    """`options` are the loader's. A pass is never shared between ranks, so it holds no repeated samples."""
+
+    _LOADER: ClassVar[Callable[..., Loader[Any]]]
+    _BATCH_SIZE: ClassVar[int]
+    _REFUSED: ClassVar[tuple[str, ...]] = ("train", "rank", "max_bad_samples")
+
+    def __init__(
+        self, model: torch.nn.Module, shards: Shards, data: Mixture, predict: Predict | None, options: dict[str, Any]
+    ) -> None:
+        if refused := [name for name in self._REFUSED if name in options]:
+            raise OptionError(f"robustness takes no {refused[0]}= here: it scores every stored image, once")
+        self._model, self._shards, self._data, self._predict = model, shards, data, predict
+        self._options = {"batch_size": self._BATCH_SIZE} | options | {"train": False, "world_size": 1}
+        augment = self._options.pop("augment", None) or ()
+        self._augment = list(augment) if isinstance(augment, Iterable) else [augment]
+        if any(isinstance(operator, Mutator) for operator in self._augment):
+            raise OptionError("augment must not distort, or there would be no clean score; use distortions=")
+
+    def open(self, corrupt: Corrupt | None) -> Loader[Any]:
+        augment = [corrupt, *self._augment] if corrupt else self._augment
+        return type(self)._LOADER(self._shards, augment=augment, **self._options)
+
+    def settings(self) -> dict[str, Any]:
+        """What decides the model's input. The batch size, the device and the threads do not."""
+        shaping = {name: self._options.get(name) for name in ("labels", "output", "format")}
+        described = {name: "a function" if callable(each) else repr(each) for name, each in shaping.items() if each}
+        with self.open(None) as loader:
+            return dict(loader.state_dict()["settings"]) | described
+
+    def score(self, corrupt: Corrupt | None, advance: Progress) -> Scores:
+        def batches(loader: Loader[Any]) -> Iterator[Any]:
+            for batch in loader:
+                yield batch
+                advance(len(loader.last_samples))
+
+        with self.open(corrupt) as loader:
+            return dict(zip(self.metrics(), self._measure(loader, batches(loader)), strict=True))
+
+    @abstractmethod
+    def metrics(self) -> list[str]: ...
+
+    @abstractmethod
+    def _measure(self, loader: Any, batches: Iterable[Any]) -> list[float]:
+        """A value for each of `metrics`."""
