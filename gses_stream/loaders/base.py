@@ -1,6 +1,7 @@
 """What every loader shares: its data, its plan, its place in the epoch, and its state."""
 
 import dataclasses
+import math
 import time
 import weakref
 from abc import ABC, abstractmethod
@@ -137,9 +138,10 @@ class Loader(ABC, Generic[AnySample]):
             streams = Streams(starts, remote.streams or default_stream_count(len(starts) - 1), remote.window)
         plan = self._make_plan(streams if self.train else None)
         self._share = Share(plan, self.batch_size, self.rank, self.world_size)
-        if plan.streams and self._share.deals_in_turn:  # dealing round the nodes first gives each its own streams
-            node, local_rank = divmod(self.rank, self.world_size // nodes)
-            self._share = dataclasses.replace(self._share, rank=local_rank * nodes + node)
+        if plan.streams and self._share.deals_in_turn:  # neighbouring ranks, and so a node's, share their streams
+            kinds = math.gcd(self.world_size, plan.streams.count)
+            kind, place = divmod(self.rank, self.world_size // kinds)
+            self._share = dataclasses.replace(self._share, rank=place * kinds + kind)
         self._read_ahead = (
             ReadAhead(self._data, self._share, streams, nodes) if streams and self._data.is_remote else None
         )
@@ -193,6 +195,17 @@ class Loader(ABC, Generic[AnySample]):
         """Go to the start of `epoch`. Naming the current epoch keeps the position."""
         if options.whole("epoch", epoch, 0, 2**63) != self.epoch:
             self._seek(Position(int(epoch), 0))
+
+    def seek(self, epoch: int, step: int) -> None:
+        """Go to where `step` batches of `epoch` have been delivered, for a trainer that keeps count by itself."""
+        delivered = options.whole("step", step, 0, max(len(self) - 1, 0)) * self.batch_size * self.world_size
+        self._seek(Position(options.whole("epoch", epoch, 0, 2**63), delivered))
+        self._resuming = True
+
+    @property
+    def samples_per_epoch(self) -> int:
+        """Over all ranks, with GSES's new samples and without padding."""
+        return len(self._share.plan)
 
     @property
     def bad_samples(self) -> list[str]:
