@@ -75,6 +75,9 @@ class RestorationScorer(Scorer):
             super().open(corrupt) if self._data.task == "pairs" else _SelfPaired(self._shards, corrupt, **self._options)
         )
 
+    def settings(self) -> dict[str, Any]:
+        return {name: each for name, each in super().settings().items() if name not in ("distortions", "severities")}
+
     def metrics(self) -> list[str]:
         return list(self._metrics)
 
