@@ -19,7 +19,7 @@ class Remote:
         streams: How many parts the epoch is cut into. Nodes whose number divides it fetch only their own parts.
         window: How many blocks each stream shuffles together.
         retries: How often a failed request is repeated, after growing pauses.
-        timeout: The seconds that a request may take. It doubles after each time-out.
+        timeout: The seconds that a request may take. It doubles after each of the first two time-outs.
         storage_options: For fsspec's file system, such as credentials or an endpoint.
     """
 

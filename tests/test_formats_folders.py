@@ -27,7 +27,7 @@ def test_each_folder_is_a_class_whatever_the_files_are_called(tmp_path):
     litter = ["LICENSE", ".DS_Store", "cat/._a.jpg", "__MACOSX/cat/a.jpg", ".ipynb_checkpoints/a.jpg", "notes/a.txt"]
     source = read_folders(tree(tmp_path, *images, *litter))
     remarks = {"files in the folders that are not named as images, left out: 'notes/a.txt'": 1}
-    assert (source.task, source.exif, source.metadata, source.remarks) == ("classification", "displayed", remarks, {})
+    assert (source.task, source.exif, source.metadata, source.remarks) == ("classification", "displayed", {}, remarks)
     assert source.classes == [{"id": 0, "name": "cat"}, {"id": 1, "name": "dog"}]
     assert labels(source) == {name: name[:3] for name in images}
     assert [record.image_id for record in source.records] == [1, 2, 3, 4, 5]

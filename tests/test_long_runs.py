@@ -1,6 +1,7 @@
 """Several datasets in one loader, bad samples, leaving a loop early, and `stats`."""
 
 import shutil
+import signal
 import threading
 from collections import Counter
 
@@ -169,3 +170,31 @@ def test_stats_say_when_the_loop_hardly_waits():
     assert Stats(decoding=1, augmenting=0.5, consuming=1.5).waiting_share == 0.5
     assert Stats(decoding=1, augmenting=0.5, consuming=1.5).bottleneck == "decoding"
     assert "keeps up" in str(Stats(decoding=1, consuming=99, starting=50))
+
+
+@pytest.mark.parametrize("is_mapped", [False, True])
+def test_an_index_that_is_written_over_never_gives_wrong_labels(copy, monkeypatch, is_mapped):
+    expected = fingerprints(drain(gs.DetectionLoader(copy, batch_size=4)))
+    monkeypatch.setattr("gses_stream.store.reader._RESIDENT_INDEX_BYTES", 0 if is_mapped else 10**9)
+    loader = gs.DetectionLoader(copy, batch_size=4)
+    assert fingerprints(drain(loader)) == expected
+    loader.set_epoch(0)
+    (copy / "index-objects.npy").write_bytes(b"")
+    if is_mapped:
+        with pytest.raises(gs.DataError, match=r"index-objects\.npy has been written to"):
+            drain(loader)
+    else:
+        assert fingerprints(drain(loader)) == expected
+
+
+def test_closing_from_a_signal_handler_loses_no_batch(scenes):
+    loader = gs.DetectionLoader(scenes.shards, batch_size=2, augment=BOTH)
+    expected = fingerprints(drain(loader))
+    loader.set_epoch(0)
+    previous = signal.signal(signal.SIGALRM, lambda *_: loader.close())
+    signal.setitimer(signal.ITIMER_REAL, 0.005, 0.02)
+    try:
+        assert fingerprints(drain(loader)) == expected
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)

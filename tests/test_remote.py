@@ -21,6 +21,7 @@ from servers import Site
 
 import gses_stream as gs
 from gses_stream.store import files, transfer
+from gses_stream.store.cache import Cache
 
 COUNT, SHARD_BYTES = 256, 40_000
 
@@ -65,7 +66,8 @@ def epoch(loader, on_step=lambda: None):
 
 
 def bytes_in(cache):
-    return sum(path.stat().st_size for path in list(cache.iterdir()) if path.exists())
+    with Cache(cache, 0, lambda: time.sleep(0.001))._locked():
+        return sum(path.stat().st_size for path in cache.iterdir())
 
 
 def our_threads():
@@ -80,7 +82,7 @@ def test_a_dataset_larger_than_the_cache_streams_with_each_shard_fetched_about_o
     def measure():
         try:
             sizes.append(bytes_in(cache))
-        except FileNotFoundError:  # evicted meanwhile
+        except FileNotFoundError:  # a download was given up meanwhile
             measure()
 
     with load(site.url, cache, {"cache_gb": limit / 1e9}, augment=[gs.GSES(distortions=["fog"])]) as loader:
@@ -133,11 +135,10 @@ def test_a_resumed_loader_fetches_only_what_is_left(site, folder, cache):
             gs.ClassificationLoader(folder, batch_size=4).load_state_dict(loader.state_dict())
 
 
-@pytest.mark.parametrize("fault", ["drop", "cut", "short", "hang", "flip", 503, 429, 500])
+@pytest.mark.parametrize("fault", ["drop", "cut", "short", "hang", "flip", 503, 429, 500, 400, 403])
 def test_passing_faults_are_retried(site, cache, fault):
-    times = 1 if fault in ("flip", "hang") else 2
-    is_spared = {"short": "manifest.json", "flip": "manifest.json"}.get(fault)  # it has no checksum to be held to
-    victims = {"manifest.json", "index-names.npy", "shard-000007.tar", "shard-000040.tar"} - {is_spared}
+    times = 1 if fault in ("flip", "hang", 403) else 2
+    victims = {"manifest.json", "index-names.npy", "shard-000007.tar", "shard-000040.tar"}
     site.fault = lambda name, number: fault if name in victims and number <= times else None
     with load(site.url, cache, {"timeout": 0.3 if fault == "hang" else 60}) as loader:
         assert sorted(epoch(loader)) == list(range(COUNT))
@@ -154,10 +155,11 @@ def test_a_bad_shard_is_named_with_a_source_or_replaced(site, cache, fault, reas
     assert (len(numbers), set(range(COUNT)) - set(numbers), len(loader.bad_samples)) == (COUNT, {28, 29, 30, 31}, 4)
 
 
-def test_an_outage_is_never_taken_for_bad_samples_and_the_loader_goes_on_after_it(site, cache):
+@pytest.mark.parametrize("fault", [503, 403, 404, "short"])
+def test_an_outage_is_never_taken_for_bad_samples_and_the_loader_goes_on_after_it(site, cache, fault):
     with load(site.url, cache, {"retries": 2}, max_bad_samples=COUNT) as loader:
-        site.fault = lambda name, _: 503
-        with pytest.raises(gs.DataError, match=r"shard-0000\d\d\.tar in 3 tries: .*503"):
+        site.fault = lambda name, _: fault
+        with pytest.raises(gs.DataError, match=r"shard-0000\d\d\.tar in \d tries|manifest\.json"):
             epoch(loader)
         site.fault = lambda name, _: None
         assert sorted(epoch(loader)) == list(range(COUNT)) and not loader.bad_samples
@@ -270,3 +272,63 @@ def test_info_and_verify_take_a_url(site, folder, cache):
 def test_local_and_remote_datasets_mix(site, folder, cache):
     numbers = epoch(load({site.url: 1, folder: 2}, cache))
     assert (np.bincount(numbers) == 3).all()
+
+
+def test_nodes_of_different_sizes_still_share_the_epoch(folder, cache, monkeypatch):
+    numbers = []
+    for rank in range(6):
+        monkeypatch.setenv("LOCAL_WORLD_SIZE", "4" if rank < 4 else "2")
+        numbers += epoch(load(folder, cache, rank=rank, world_size=6))
+    assert set(numbers) == set(range(COUNT)) and len(numbers) == 258
+
+
+@pytest.mark.parametrize(
+    "place",
+    [
+        "http://u:SEC/RET@{}/d",
+        "http://u:SEC?RET@{}/d",
+        " http://u:SECRET@{}/d",
+        "http:/u:SECRET@{}/d",
+        "zip::http://u:SECRET@{}/d",
+    ],
+)
+def test_a_mistyped_url_shows_no_password(site, cache, place):
+    site.fault = lambda name, _: 404
+    for shards in (place.format(site.address), [[place]]):
+        with pytest.raises(gs.GsesError) as caught:
+            load(shards, cache)
+        assert "SEC" not in str(caught.value) and "RET" not in str(caught.value)
+
+
+def test_a_frozen_process_does_not_hold_up_the_others(tmp_path):
+    cache, (started, thawed) = Cache(tmp_path, 10**6, lambda: time.sleep(0.01)), (threading.Event(), threading.Event())
+
+    def frozen():
+        started.set()
+        thawed.wait()
+        yield b"late"
+
+    (other := threading.Thread(target=cache.fill, args=("key", frozen))).start()
+    started.wait()
+    with cache.open("key", lambda: [b"mine"], patience=0.05) as file:
+        thawed.set()
+        other.join()
+        assert file.read() == cache.path("key").read_bytes() == b"mine"
+
+
+def test_a_cache_that_others_empty_is_reported(site, cache, caplog):
+    with load(site.url, cache, batch_size=1) as loader:
+        epoch(loader, lambda: [path.unlink(missing_ok=True) for path in cache.glob("*.gses")])
+    assert caplog.text.count("evicted while in use") == 1
+
+
+def test_a_loader_made_before_a_fork_streams_in_the_child(site, cache):
+    program = f"""
+import os, gses_stream as gs
+remote = gs.Remote(cache={str(cache)!r}, retries=0)
+loader = gs.ClassificationLoader({site.url!r}, batch_size=64, device="cpu", remote=remote)
+if (child := os.fork()) == 0:
+    os._exit(len(list(loader)))
+print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], timeout=120) == b"4\n"

@@ -110,7 +110,7 @@ class Stream(Generic[_Job]):
             pipeline.set_outputs(fn.python_function(images, function=conveyor.render, batch_processing=True))
         pipeline.build()
         self._conveyor, self._pipeline, self._gpu_index, self._sources = conveyor, pipeline, decoding.gpu_index, sources
-        self._stopping = False
+        self._stopping, self._ended = False, threading.Event()
         for _ in range(_READ_AHEAD):
             conveyor.requests.put(True)
         self._reader = threading.Thread(target=self._read, args=(jobs,), name="gses-stream-reader", daemon=True)
@@ -122,7 +122,7 @@ class Stream(Generic[_Job]):
 
     @property
     def running(self) -> bool:
-        return self in _running
+        return self in _running and not self._stopping
 
     def next(self) -> tuple[_Job, float, float]:
         """The next job, and the waits for reading and rendering. After an error the stream can only be closed."""
@@ -142,7 +142,7 @@ class Stream(Generic[_Job]):
 
     def stop(self) -> None:
         """Ask the stream to end. Safe on any thread, and within the garbage collector."""
-        if self.running and not self._stopping:
+        if self.running:
             self._stopping = True
             for source in self._sources:
                 source.interrupt()
@@ -150,6 +150,8 @@ class Stream(Generic[_Job]):
 
     def close(self) -> None:
         self.stop()
+        if self in _running and self._reader.ident:
+            self._ended.wait()  # a join that Ctrl-C interrupts would not wait the next time
         if self._reader.is_alive():
             self._reader.join()
 
@@ -160,12 +162,15 @@ class Stream(Generic[_Job]):
                 conveyor.read.put(next(jobs))
             except Exception as error:
                 conveyor.read.put(error)
-        for source in self._sources:
-            source.settle()
-        self._pipeline._shutdown()
-        if self._gpu_index is not None:  # kernels may still be writing batches that will never be delivered
-            gpu_device(self._gpu_index).xp.cuda.Device(self._gpu_index).synchronize()
-        _running.discard(self)
+        try:
+            self._pipeline._shutdown()
+            if self._gpu_index is not None:  # kernels may still be writing batches that will never be delivered
+                gpu_device(self._gpu_index).xp.cuda.Device(self._gpu_index).synchronize()
+        finally:
+            for source in self._sources:
+                source.settle()
+            _running.discard(self)
+            self._ended.set()
 
     def _abandon(self) -> None:
         """Leak the pipeline in a forked child: its threads are not there, so shutting it down would hang."""

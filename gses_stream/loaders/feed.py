@@ -1,5 +1,6 @@
 """Keeps a pipeline running from a position: its jobs, their faults, and the time that it is waited for."""
 
+import threading
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, Generic
@@ -30,14 +31,19 @@ class Feed(Generic[AnySample]):
         self._data, self._share, self._make_job, self._decoding = data, share, make_job, decoding
         self._bad, self._read_ahead = bad, read_ahead
         self._stream: Stream[Job[AnySample]] | None = None
+        self._in_use = threading.Lock()
+        self._closing = False
 
     def _jobs(self, start: Position) -> Iterator[Job[AnySample]]:
         if self._read_ahead:
             self._read_ahead.restart()
         for step in self._share.steps(start):
+            self._data.check_index()
             if self._read_ahead:
                 self._read_ahead.pass_by(step)
-            yield self._job(step)
+            job = self._job(step)
+            self._data.check_index()
+            yield job
             self._data.release_index()
             del step  # it holds its epoch's order, and the next epoch's may be built now
 
@@ -51,6 +57,7 @@ class Feed(Generic[AnySample]):
     def _rendered(self, position: Position, stats: Stats) -> tuple[Job[AnySample], Any]:
         began, is_new = time.perf_counter(), self._stream is None or not self._stream.running
         if is_new or self._stream is None:
+            self._close()  # an earlier close may have been interrupted
             files = [dataset.files for dataset in self._data.datasets]
             self._stream = Stream(self._jobs(position), self._decoding, files)
             self._stream.start()
@@ -74,11 +81,19 @@ class Feed(Generic[AnySample]):
 
     def next(self, position: Position, stats: Stats) -> tuple[Job[AnySample], Any]:
         """The job at `position`, and its batch. After an error, the next call starts from that position again."""
+        with self._in_use:
+            try:
+                return self._sound(position, stats)
+            finally:
+                if self._closing:
+                    self._close()
+
+    def _sound(self, position: Position, stats: Stats) -> tuple[Job[AnySample], Any]:
         while True:
             try:
                 return self._rendered(position, stats)
             except BaseException as error:
-                self.close()
+                self._close()
                 if not isinstance(error, DecodingError | SampleError):
                     raise
                 fault = self._culprit(error) if isinstance(error, DecodingError) else error
@@ -90,6 +105,13 @@ class Feed(Generic[AnySample]):
             self._stream.stop()
 
     def close(self) -> None:
-        stream, self._stream = self._stream, None
-        if stream:
-            stream.close()
+        """From a signal handler or another thread while a batch is awaited, it takes effect after that batch."""
+        self._closing = True
+        if not self._in_use.locked():
+            with self._in_use:
+                self._close()
+
+    def _close(self) -> None:
+        if self._stream:
+            self._stream.close()
+        self._stream, self._closing = None, False

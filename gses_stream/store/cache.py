@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import math
 import os
 import tempfile
 import time
@@ -59,7 +60,10 @@ class Cache:
     def __init__(self, folder: Path, limit: int, pause: Callable[[], None]) -> None:
         """`pause` is called while waiting for another process, and may raise to end the wait."""
         self.folder, self.limit, self._pause = folder.absolute(), limit, pause
-        self.folder.mkdir(0o700, parents=True, exist_ok=True)
+        try:
+            self.folder.mkdir(0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise OptionError(f"cannot use {folder} as the cache: {error}") from error
 
     def path(self, key: str) -> Path:
         return self.folder / f"{key}{_WHOLE}"
@@ -75,12 +79,16 @@ class Cache:
     def drop(self, key: str) -> None:
         self.path(key).unlink(missing_ok=True)
 
-    def open(self, key: str, fetch: Callable[[], Iterable[bytes]]) -> BinaryIO:
+    def open(self, key: str, fetch: Callable[[], Iterable[bytes]], patience: float = math.inf) -> BinaryIO:
         """Once open, an entry stays readable even if it is evicted."""
+        deadline = time.monotonic() + patience
         while True:
             with contextlib.suppress(FileNotFoundError):
                 return self.path(key).open("rb", buffering=0)
             if not self.fill(key, fetch):
+                if time.monotonic() > deadline:  # whoever is fetching it may be frozen, so let this process take over
+                    (self.folder / f"{key}{_PARTIAL}").unlink(missing_ok=True)
+                    deadline += patience
                 self._pause()
 
     def pin(self, key: str, fetch: Callable[[], Iterable[bytes]]) -> BinaryIO:
@@ -103,34 +111,40 @@ class Cache:
                 if not self.path(key).exists():
                     file.truncate(0)
                     for piece in fetch():
-                        with self._room_for(len(piece)):
+                        with self._locked():
+                            self._make_room(len(piece))
                             os.posix_fallocate(file.fileno(), file.tell(), max(len(piece), 1))
                         file.write(piece)
                     file.truncate()
-                    partial.rename(self.path(key))
-                    self.touch(key)
+                    with self._locked():  # or a count of the folder could miss it under both names
+                        if _is_at(file, partial):
+                            partial.rename(self.path(key))
+                            self.touch(key)
             finally:
                 if _is_at(file, partial):
                     partial.unlink()
         return True
 
     @contextlib.contextmanager
-    def _room_for(self, length: int) -> Iterator[None]:
-        """Evict what was used longest ago. Nothing else grows until the block ends."""
+    def _locked(self) -> Iterator[None]:
+        """No entry grows or changes its name meanwhile."""
         with _open_private(self.folder / "gses.lock") as lock:
             while not _try_lock(lock):
                 self._pause()
-            entries = []
-            for entry in os.scandir(self.folder):
-                with contextlib.suppress(FileNotFoundError):
-                    if entry.name.endswith((_WHOLE, _PARTIAL)):
-                        entries.append((entry.stat().st_mtime_ns, entry.stat().st_size, Path(entry.path)))
-            excess = sum(size for _, size, _ in entries) + length - self.limit
-            for _, size, path in sorted(entries):
-                if excess <= 0:
-                    break
-                with contextlib.suppress(FileNotFoundError), path.open("r+b", buffering=0) as file:
-                    if _try_lock(file) and _is_at(file, path):  # neither pinned nor being written
-                        path.unlink()
-                        excess -= size
             yield
+
+    def _make_room(self, length: int) -> None:
+        """Evict what was used longest ago."""
+        entries = []
+        for entry in os.scandir(self.folder):
+            with contextlib.suppress(FileNotFoundError):
+                if entry.name.endswith((_WHOLE, _PARTIAL)):
+                    entries.append((entry.stat().st_mtime_ns, entry.stat().st_size, entry.name))
+        excess = sum(size for _, size, _ in entries) + length - self.limit
+        for _, size, name in sorted(entries):
+            if excess <= 0:
+                break
+            with contextlib.suppress(FileNotFoundError), (self.folder / name).open("r+b", buffering=0) as file:
+                if _try_lock(file) and _is_at(file, self.folder / name):  # neither pinned nor being written
+                    (self.folder / name).unlink()
+                    excess -= size

@@ -130,6 +130,10 @@ class Mixture:
         part, own = self._locate(number)
         return self._renumbered(part, self.datasets[part].fault(own, reason, side))
 
+    def check_index(self) -> None:
+        for dataset in self.datasets:
+            dataset.check_index()
+
     def release_index(self) -> None:
         for dataset in self.datasets:
             dataset.release_index()

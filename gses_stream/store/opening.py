@@ -1,8 +1,8 @@
 """Opens what a user names as `shards`: a folder or a URL, a list of them, or a dict with each one's repeats."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
-from pathlib import PurePath
 
 from gses_stream import limits, options
 from gses_stream.errors import OptionError
@@ -20,8 +20,10 @@ def open_files(place: object, remote: Remote | None = None) -> Files:
         from gses_stream.store.remote import RemoteFiles
 
         return RemoteFiles(place, remote or Remote())
-    if isinstance(place, PurePath) and place.parts[:1] in (("s3:",), ("gs:",), ("http:",), ("https:",)):
-        raise OptionError("give a URL as a str: a Path drops one of its slashes")
+    if not isinstance(place, str | os.PathLike):  # it is not shown, since it may hold a password
+        raise OptionError(f"shards must be a path or a URL, a list of them or a dict, not a {type(place).__name__}")
+    if re.match(r"\s*\w{2,}:/", os.fspath(place)) and not os.path.exists(place):  # noqa: PTH110
+        raise OptionError("a URL needs two slashes after its colon. Give it as a str, since a Path drops one")
     return LocalFiles(options.path("shards", place))
 
 

@@ -2,14 +2,16 @@
 
 import functools
 import mmap
+import os
+import weakref
 from collections.abc import Callable
-from pathlib import Path
+from typing import BinaryIO, NamedTuple
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from gses_stream.errors import SampleError
+from gses_stream.errors import DataError, SampleError
 from gses_stream.frames import Window
 from gses_stream.records import Id
 from gses_stream.store import layout, tiles
@@ -22,6 +24,18 @@ _RESIDENT_INDEX_BYTES = 32 * 10**6
 _NAME = msgspec.json.Decoder(tuple[Id, str])
 
 
+class _Map(NamedTuple):
+    name: str
+    memory: mmap.mmap
+    file: BinaryIO
+    state: tuple[int, int]
+
+
+def _file_state(file: BinaryIO) -> tuple[int, int]:
+    state = os.fstat(file.fileno())
+    return state.st_size, state.st_mtime_ns
+
+
 def _verified(offset: int, size: int, checksum: int, read: Read) -> bytes:
     content = read(offset, size)
     if layout.checksum(content) != checksum:
@@ -32,7 +46,7 @@ def _verified(offset: int, size: int, checksum: int, read: Read) -> bytes:
 class Dataset:
     def __init__(self, files: Files) -> None:
         self.files, self.manifest = files, files.manifest
-        self._large_maps: list[mmap.mmap] = []
+        self._maps: list[_Map] = []
         self.samples, self.objects, self._names = (self._map_index(name) for name in layout.REQUIRED_INDEX_FILES)
         # The rows of each sample's image, and then those of any clean one.
         self.sides = [self.samples, *([self._map_index(layout.PAIRS_FILE)] if self.manifest.task == "pairs" else [])]
@@ -46,16 +60,24 @@ class Dataset:
         self._blocks: dict[int, Block] = {}
 
     def _map_index(self, name: str) -> Rows:
-        path: Path = self.files.index_file(name)
-        mapped = np.load(path, mmap_mode="r")
-        if mapped.nbytes > _RESIDENT_INDEX_BYTES:
-            self._large_maps.append(mapped.base)
+        path = self.files.index_file(name)
+        if path.stat().st_size <= _RESIDENT_INDEX_BYTES:
+            return np.asarray(np.load(path))
+        mapped, file = np.load(path, mmap_mode="r"), path.open("rb")
+        weakref.finalize(self, file.close)
+        self._maps.append(_Map(name, mapped.base, file, _file_state(file)))
         return np.asarray(mapped)
+
+    def check_index(self) -> None:
+        """A mapped file that is written over would give wrong labels, or end the process."""
+        for mapped in self._maps:
+            if _file_state(mapped.file) != mapped.state:
+                raise DataError(f"{self.files.place}/{mapped.name} has been written to since the loader opened it")
 
     def release_index(self) -> None:
         """Unmap the pages that have been read, or an epoch would bring all of a large index into the process."""
-        for mapped in self._large_maps:
-            mapped.madvise(mmap.MADV_DONTNEED)
+        for mapped in self._maps:
+            mapped.memory.madvise(mmap.MADV_DONTNEED)
 
     def __len__(self) -> int:
         return len(self.samples)

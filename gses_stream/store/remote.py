@@ -32,18 +32,27 @@ class RemoteFiles(Files):
     def __init__(self, url: str, settings: Remote) -> None:
         self.transfer = Transfer(url, settings.storage_options or {}, settings.retries, settings.timeout)
         self.place = self.transfer.place
-        try:
-            content = self.transfer.fetch(layout.MANIFEST, retries=min(settings.retries, _MANIFEST_RETRIES))
-        except OSError as error:
-            raise DataError(f"cannot read {layout.MANIFEST} in {self.place}: {error}") from None
-        self.manifest = parse_manifest(content, f"{self.place}/{layout.MANIFEST}")
+        self.manifest = parse_manifest(self._fetch_manifest(), f"{self.place}/{layout.MANIFEST}")
         folder = Path(settings.cache) if settings.cache else default_folder()
         self.cache = Cache(folder, round(settings.cache_gb * 10**9), self.transfer.pause)
+        self._patience = 2 * settings.timeout
         self.index_bytes = 0
         self._lost: dict[Block, str] = {}  # those that the server does not have
+        self._refetched: set[Block] = set()
         self._wanted: deque[Block] = deque()
         self._downloaders: list[threading.Thread] = []
         self._ignores_ranges = False
+
+    def _fetch_manifest(self) -> bytes:
+        def objection(content: bytes) -> str | None:
+            return None if content.rstrip().endswith(b"}") else "it is cut short, or is not a manifest"
+
+        try:
+            return self.transfer.fetch(
+                layout.MANIFEST, objection=objection, retries=min(self.transfer.retries, _MANIFEST_RETRIES)
+            )
+        except OSError as error:
+            raise DataError(f"cannot read {layout.MANIFEST} in {self.place}: {error}") from None
 
     @property
     def fetched_bytes(self) -> int:  # type: ignore[override]
@@ -95,9 +104,17 @@ class RemoteFiles(Files):
         if block in self._lost:
             raise _LostError(self._lost[block])
         shard, length = self.manifest.shards[block.shard], block.end - block.start
+
+        def objection(content: bytes) -> str | None:
+            is_whole = len(content) in (length, shard.bytes)
+            return (
+                None if is_whole else f"it is cut short, or is another file: {len(content):,} bytes came for {length:,}"
+            )
+
         try:
-            content = self.transfer.fetch(shard.name, block.start, block.end, least=length)
+            content = self.transfer.fetch(shard.name, block.start, block.end, objection)
         except OSError as error:
+            self._fetch_manifest()  # if that fails too, the server is at fault and not the shard
             raise _LostError(self._lost.setdefault(block, str(error))) from None
         if len(content) > length:
             if block_count(shard) > 1 and not self._ignores_ranges:
@@ -110,10 +127,11 @@ class RemoteFiles(Files):
     @contextlib.contextmanager
     def opened(self, shard: int, block: Callable[[], Block], afresh: bool) -> Iterator[Read]:
         key = self._block_key(span := block())
-        if afresh:
+        if afresh and span not in self._refetched:
+            self._refetched.add(span)
             self.cache.drop(key)
         try:
-            file = self.cache.open(key, lambda: self._pieces(span))
+            file = self.cache.open(key, lambda: self._pieces(span), self._patience)
         except _LostError:
             raise
         except OSError as error:  # not the sample's fault, so never a reason to replace it
@@ -128,8 +146,9 @@ class RemoteFiles(Files):
         self._wanted.extend(reversed(absent))
         self._downloaders = [thread for thread in self._downloaders if thread.is_alive()]
         for _ in range(min(len(absent), _DOWNLOADS_AT_ONCE - len(self._downloaders))):
-            self._downloaders.append(threading.Thread(target=self._fetch_wanted, name="gses-stream-fetch", daemon=True))
-            self._downloaders[-1].start()
+            thread = threading.Thread(target=self._fetch_wanted, name="gses-stream-fetch", daemon=True)
+            thread.start()
+            self._downloaders.append(thread)
 
     def _fetch_wanted(self) -> None:
         with contextlib.suppress(Exception):  # the end of the queue; or a fault, which the reader will meet and report
@@ -144,4 +163,5 @@ class RemoteFiles(Files):
         for thread in self._downloaders:
             thread.join()
         self._lost.clear()
+        self._refetched.clear()
         self.transfer.stopped = False

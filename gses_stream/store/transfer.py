@@ -3,75 +3,68 @@
 import asyncio
 import concurrent.futures
 import errno
+import logging
+import os
 import random
-import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
-from urllib.parse import unquote
 
 import fsspec
 from fsspec.asyn import get_loop
 from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
 
 from gses_stream.errors import DataError, OptionError, SetupError
+from gses_stream.store.urls import Address
 
 _FIRST_BACK_OFF = 0.25
 _LONGEST_BACK_OFF = 30
+_LONGEST_TIMEOUT = 4  # times the first
 _POLL = 0.01
-_SAME_SHORT_ANSWERS = 4  # after which it is the file that is short
-_USER = re.compile(r"^([\w+.-]+://)([^/?]*)@")
-_URL_SECRETS = re.compile(r"(?<=://)[^/\s]*@|\?[^\s'\"]+")
+_SAME_WRONG_ANSWERS = 4  # after which it is the file that is wrong
+_REFUSALS = 2
+_QUIET_FAILURES = 2
 
 
-class Stopped(Exception):
+class StoppedError(Exception):
     """The loader was closed."""
 
 
-def _texts(value: object) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, Mapping | list | tuple):
-        for each in value.values() if isinstance(value, Mapping) else value:
-            yield from _texts(each)
+def _status(error: BaseException) -> object:
+    return getattr(error, "status", None) or getattr(error, "code", None)
 
 
-def _is_final(error: BaseException) -> bool:
-    """Whether asking again would get the same answer."""
-    status = getattr(error, "status", None) or getattr(error, "code", None)
-    refused = isinstance(status, int) and 400 <= status < 500 and status not in (408, 429)
-    past_the_end = getattr(error, "errno", None) == errno.EINVAL  # as s3fs reports it
-    unsigned = "Credentials" in type(error).__name__
-    return refused or past_the_end or unsigned or isinstance(error, FileNotFoundError | PermissionError)
+def _is_absent(error: BaseException) -> bool:
+    """The file, or that part of it. s3fs reports a range past the end as EINVAL."""
+    past_the_end = getattr(error, "errno", None) == errno.EINVAL and "range" in str(error).lower()
+    return isinstance(error, FileNotFoundError) or _status(error) in (404, 410, 416) or past_the_end
+
+
+def _is_refusal(error: BaseException) -> bool:
+    is_unsigned = any(word in type(error).__name__ for word in ("Credentials", "Certificate"))
+    return isinstance(error, PermissionError | TypeError) or _status(error) in (401, 403) or is_unsigned
 
 
 class Transfer:
     def __init__(self, url: str, storage_options: Mapping[str, Any], retries: int, timeout: float) -> None:
-        folder, mark, query = url.partition("?")
-        self.place = _USER.sub(r"\1", folder).rstrip("/")
-        user = found[2] if (found := _USER.match(folder)) else ""
-        secrets = [user, *user.split(":")[1:], *re.split("[&=]", query)[1::2], *_texts(storage_options)]
-        self._secrets = {
-            form for each in secrets for form in (each, unquote(each)) if len(form) > 5 and form not in self.place
-        }
-        self._query, self.retries, self._timeout = mark + query, retries, timeout
+        self._address, self._storage_options = Address(url, storage_options), storage_options
+        self.place, self.retries, self._timeout = self._address.place, retries, timeout
         self.stopped = False  # a plain flag, since the garbage collector may set it
         self.fetched_bytes = 0
-        try:
-            system, root = fsspec.core.url_to_fs(folder.rstrip("/"), **storage_options)
-        except ImportError as error:
-            advice = "In the gses_stream folder, run `pip install '.[s3]'`, or the same with gcs or http"
-            raise SetupError(f"cannot read {self.place}: {self._scrubbed(error)}. {advice}") from None
-        except Exception as error:
-            raise OptionError(f"cannot open {self.place}: {self._scrubbed(error)}") from None
-        self._system, self._root = system if system.async_impl else AsyncFileSystemWrapper(system), root
+        self._systems: dict[int, tuple[Any, str]] = {}  # by process, since connections do not survive a fork
+        self._system()
 
-    def _scrubbed(self, error: BaseException) -> str:
-        """Libraries quote whole URLs. So their errors are never chained, only retold."""
-        text = _URL_SECRETS.sub("", f"{type(error).__name__}: {error}".rstrip(": "))
-        for secret in sorted(self._secrets, key=len, reverse=True):
-            text = text.replace(secret, "***")
-        return text
+    def _system(self) -> tuple[Any, str]:
+        if os.getpid() not in self._systems:
+            try:
+                system, root = fsspec.core.url_to_fs(self._address.folder, **self._storage_options)
+            except ImportError as error:
+                advice = "In the gses_stream folder, run `pip install '.[s3]'`, or the same with gcs or http"
+                raise SetupError(f"cannot read {self.place}: {self._address.retell(error)}. {advice}") from None
+            except Exception as error:
+                raise OptionError(f"cannot open {self.place}: {self._address.retell(error)}") from None
+            self._systems[os.getpid()] = system if system.async_impl else AsyncFileSystemWrapper(system), root
+        return self._systems[os.getpid()]
 
     def pause(self, seconds: float = _POLL) -> None:
         end = time.monotonic() + seconds
@@ -79,10 +72,11 @@ class Transfer:
             if (left := end - time.monotonic()) <= 0:
                 return
             time.sleep(min(left, _POLL))
-        raise Stopped
+        raise StoppedError
 
     def _request(self, name: str, start: int | None, end: int | None, timeout: float) -> bytes:
-        reading = self._system._cat_file(f"{self._root}/{name}{self._query}", start=start, end=end)
+        system, root = self._system()
+        reading = system._cat_file(f"{root}/{name}{self._address.query}", start=start, end=end)
         future = asyncio.run_coroutine_threadsafe(asyncio.wait_for(reading, timeout), get_loop())
         try:
             while not concurrent.futures.wait([future], 10 * _POLL).done:
@@ -95,28 +89,37 @@ class Transfer:
         return content
 
     def fetch(
-        self, name: str, start: int | None = None, end: int | None = None, least: int = 0, retries: int | None = None
+        self,
+        name: str,
+        start: int | None = None,
+        end: int | None = None,
+        objection: Callable[[bytes], str | None] = lambda content: None,
+        retries: int | None = None,
     ) -> bytes:
         """Raises OSError if the file is at fault, and DataError if the server is. Some servers ignore the range."""
-        timeout, short_lengths = self._timeout, []
-        for attempt in range((self.retries if retries is None else retries) + 1):
-            if attempt:
-                self.pause(
-                    min(_FIRST_BACK_OFF * 2 ** (attempt - 1), _LONGEST_BACK_OFF) * random.SystemRandom().uniform(0.5, 1)
-                )
+        tries, timeout, objections, refusals = 1 + (self.retries if retries is None else retries), self._timeout, [], 0
+        for done in range(1, tries + 1):
             try:
                 content = self._request(name, start, end, timeout)
-            except Stopped:
+            except StoppedError:
                 raise
             except Exception as error:
-                reason, is_final = self._scrubbed(error), _is_final(error)
-                timeout *= 2 if isinstance(error, TimeoutError) else 1  # the link may just be slow
+                reason, is_final = self._address.retell(error), _is_absent(error)
+                refusals += _is_refusal(error)
+                if isinstance(error, TimeoutError):  # the link may just be slow
+                    timeout = min(2 * timeout, _LONGEST_TIMEOUT * self._timeout)
             else:
-                if len(content) >= least:
+                if not (reason := objection(content) or ""):
                     return content
-                short_lengths.append(len(content))
-                reason = f"it is cut short: {len(content):,} bytes came of {least:,}"
-                is_final = short_lengths.count(len(content)) >= min(_SAME_SHORT_ANSWERS, self.retries + 1)
+                objections.append(reason)
+                is_final = objections.count(reason) >= min(_SAME_WRONG_ANSWERS, tries)
             if is_final:
                 raise OSError(reason)
-        raise DataError(f"cannot fetch {self.place}/{name} in {attempt + 1} tries: {reason}")
+            if done == tries or refusals == _REFUSALS:
+                break
+            if done > _QUIET_FAILURES:
+                logging.getLogger("gses_stream").warning("Retrying %s/%s: %s", self.place, name, reason)
+            self.pause(
+                min(_FIRST_BACK_OFF * 2 ** (done - 1), _LONGEST_BACK_OFF) * random.SystemRandom().uniform(0.5, 1)
+            )
+        raise DataError(f"cannot fetch {self.place}/{name} in {done} tries: {reason}")
