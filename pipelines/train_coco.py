@@ -1,6 +1,6 @@
 """Train a torchvision detector on COCO shards with GSES, and score it with COCO's own evaluation.
 
-    python pipelines/train_coco.py shards/train shards/val annotations/instances_val2017.json
+    python pipelines/train_coco.py shards/train shards/val
 
 Start it with torchrun to train on several GPUs.
 """
@@ -32,7 +32,9 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("train", type=Path, help="the training shards")
     parser.add_argument("val", type=Path, help="the validation shards")
-    parser.add_argument("annotations", type=Path, help="the COCO file that the validation shards were made from")
+    parser.add_argument(
+        "annotations", type=Path, nargs="?", help="a COCO file to score on; default: the shards' labels"
+    )
     models = torchvision.models.list_models(torchvision.models.detection)
     box_models = [name for name in models if not name.startswith(("mask", "keypoint"))]
     parser.add_argument("--model", default="fasterrcnn_resnet50_fpn", choices=box_models, metavar="NAME")
@@ -70,22 +72,9 @@ def train_epoch(
 
 @torch.inference_mode()
 def detect(model: torch.nn.Module, loader: gs.DetectionLoader) -> list[dict[str, Any]]:
-    """Every rank's detections as COCO results. The loader keeps the stored size, so boxes are in source pixels."""
+    """Every rank's detections as COCO results."""
     model.eval()
-    results = []
-    for images, targets in loader:
-        for found, target in zip(model(images), targets, strict=True):
-            boxes = torchvision.ops.box_convert(found["boxes"], "xyxy", "xywh").tolist()
-            results += [
-                {
-                    "image_id": target["image_id"],
-                    "category_id": loader.class_ids[label - 1],
-                    "bbox": box,
-                    "score": score,
-                }
-                for box, label, score in zip(boxes, found["labels"].tolist(), found["scores"].tolist(), strict=True)
-                if label > 0  # one-stage detectors can predict the unused background label
-            ]
+    results = [result for images, _ in loader for result in loader.to_coco(model(images))]
     if not dist.is_initialized():
         return results
     gathered: list[Any] = [None] * loader.world_size
@@ -122,12 +111,13 @@ def main(arguments: argparse.Namespace) -> None:
     augment: list[gs.GSES | gs.Flip] = [gs.GSES(p=arguments.p, tau=arguments.tau), gs.Flip()]
     train = gs.DetectionLoader(arguments.train, batch_size=arguments.batch_size, augment=augment, seed=arguments.seed)
     val = gs.DetectionLoader(arguments.val, batch_size=arguments.batch_size, train=False)
-    truth = read_ground_truth(arguments.annotations)
+    stored = val.ground_truth()
+    truth = read_ground_truth(arguments.annotations) if arguments.annotations else stored
     if train.class_ids != val.class_ids:
         sys.exit(f"{arguments.train} and {arguments.val} have different categories")
     if (arguments.out / "scores.jsonl").exists():
         sys.exit(f"{arguments.out} already holds a run; name another folder with --out")
-    if not all(target["image_id"] in truth.imgs for _, targets in val for target in targets):
+    if not stored.imgs.keys() <= truth.imgs.keys():
         sys.exit(f"{arguments.val} holds images that {arguments.annotations} does not list")
     arguments.out.mkdir(parents=True, exist_ok=True)
     on_gpu = train.device.type == "cuda"

@@ -54,10 +54,22 @@ def test_the_training_program_scores_the_loaders_own_boxes_as_perfect(scenes):
                 return [target | {"scores": torch.ones(len(target["labels"]))} for target in next(answers)]
 
         results = program.detect(Oracle(), loader)
-    assert program.score(program.read_ground_truth(scenes.annotations), results)["mAP"] == pytest.approx(1)
+    for truth in (program.read_ground_truth(scenes.annotations), loader.ground_truth()):
+        assert program.score(truth, results)["mAP"] == pytest.approx(1)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/gses.md", "docs/loader.md", "shards/README.md"])
+@pytest.mark.parametrize(
+    "page",
+    [
+        "README.md",
+        "docs/gses.md",
+        "docs/loader.md",
+        "docs/classification.md",
+        "docs/labels.md",
+        "docs/recipes.md",
+        "shards/README.md",
+    ],
+)
 def test_the_docs_examples_run(page, scenes, tmp_path, monkeypatch):
     (tmp_path / "shards").mkdir()
     (tmp_path / "shards" / "coco").symlink_to(scenes.shards)

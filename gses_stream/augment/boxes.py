@@ -1,5 +1,6 @@
 """Moves boxes with their images, and decides which are worth keeping."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -24,7 +25,8 @@ class Moved(NamedTuple):
 
 def move_boxes(boxes: NDArray[np.float32], owners: NDArray[np.intp], pieces: Sequence[Piece]) -> Moved:
     """`owners` are places in `pieces`, in rising order."""
-    table = np.array([(*piece.move, *planar.bounds(piece.outline)) for piece in pieces], float).take(owners, axis=0)
+    values = itertools.chain.from_iterable([piece.move + planar.bounds(piece.outline) for piece in pieces])
+    table = np.fromiter(values, float).reshape(-1, 10).take(owners, axis=0)
     # Each side of a moved box comes from one of the corners, and x and y add their parts independently.
     from_x = table[:, 0:4:3, None] * boxes[:, None, ::2]
     from_y = table[:, 1:5:3, None] * boxes[:, None, 1::2]
@@ -46,7 +48,8 @@ def move_boxes(boxes: NDArray[np.float32], owners: NDArray[np.intp], pieces: Seq
                 left[row] = planar.bounds(part)
                 visible[row] = abs(planar.signed_area(part)) / max(abs(planar.signed_area(whole)), 1e-30)
     visible[visible > 1 - 1e-6] = 1
-    moved = (left.round(9) + 0.0).astype(np.float32)  # so that rounding errors leave no box a hair off an edge
+    left[left < 1e-9] = 0  # a mirrored box that touches the edge can be a rounding error off it
+    moved = left.astype(np.float32)
     sides = np.minimum(moved[:, 2] - moved[:, 0], moved[:, 3] - moved[:, 1])
     remains = np.where(visible < 1, sides >= _LEAST_CUT_SIDE, sides > 0)
     return Moved(moved, growth * visible, visible, slanted, remains)

@@ -40,7 +40,8 @@ class Placement(NamedTuple):
 
 
 def letterbox(height: int, width: int, size: int, mirrored: bool) -> Placement:
-    tall, wide = (max(round(side * size / max(height, width)), 1) for side in (height, width))
+    longer = max(height, width)
+    tall, wide = round(height * size / longer) or 1, round(width * size / longer) or 1
     return Placement(height, width, tall, wide, (size - tall) // 2, (size - wide) // 2, size, size, mirrored)
 
 
@@ -56,12 +57,19 @@ def _source_position(position: int, scale: float, length: int) -> float:
 
 @helper
 def _scratch_length(source_width: int, width: int) -> int:
-    return 3 * (width + source_width + 1)
+    return width + 3 * (width + source_width + 1)
 
 
 @helper
 def _resize_row(
-    planes: Floats, image: Bytes, y: int, source_height: int, source_width: int, height: int, width: int
+    planes: Floats,
+    columns: Floats,
+    image: Bytes,
+    y: int,
+    source_height: int,
+    source_width: int,
+    height: int,
+    width: int,
 ) -> None:
     """Write one row of the resized image as three planes. Scratch follows them."""
     greens = at(planes, width)
@@ -77,9 +85,8 @@ def _resize_row(
         row = at(planes, 3 * width)
         source_y = _source_position(y, f32(source_height) / f32(height), source_height)
         read_between_rows(row, image, source_height, source_width, source_y)
-        scale = f32(source_width) / f32(width)
         for x in lanes(width):
-            column = _source_position(x, scale, source_width)
+            column = columns[x]
             planes[x] = read_between_columns(row, column, 0)
             greens[x] = read_between_columns(row, column, 1)
             blues[x] = read_between_columns(row, column, 2)
@@ -125,11 +132,14 @@ def paint_canvas(
     scratch: Floats,
 ) -> None:
     """Write the CHW canvas, either as `levels` from 0 to 255 or as `shares` from 0 to 1."""
-    planes = at(scratch, worker() * _scratch_length(source_width, width))
+    columns = at(scratch, worker() * _scratch_length(source_width, width))
+    planes = at(columns, width)
+    for x in lanes(width):
+        columns[x] = _source_position(x, f32(source_width) / f32(width), source_width)
     for y in rows(canvas_height):
         covered = y >= top and y < top + height
         if covered:
-            _resize_row(planes, image, y - top, source_height, source_width, height, width)
+            _resize_row(planes, columns, image, y - top, source_height, source_width, height, width)
         for channel in range(3):
             start = (channel * canvas_height + y) * canvas_width
             if covered:

@@ -85,6 +85,9 @@ def corners(left: float, top: float, right: float, bottom: float) -> Outline:
 def bounds(outline: Outline) -> Box:
     if not outline:
         return 0, 0, 0, 0
+    if is_box(outline):
+        (ax, ay), (cx, cy) = outline[::2]
+        return (ax, ay, cx, cy) if ax <= cx and ay <= cy else (min(ax, cx), min(ay, cy), max(ax, cx), max(ay, cy))
     xs, ys = zip(*outline, strict=True)
     return min(xs), min(ys), max(xs), max(ys)
 
@@ -103,7 +106,7 @@ def is_box(outline: Outline) -> bool:
     if len(outline) != 4:
         return False
     (ax, ay), (bx, by), (cx, cy), (dx, dy) = outline
-    return (ay, bx, cy, dx) == (by, cx, dy, ax) or (ax, by, cx, dy) == (bx, cy, dx, ay)
+    return (ay == by and bx == cx and cy == dy and dx == ax) or (ax == bx and by == cy and cx == dx and dy == ay)
 
 
 def signed_area(outline: Outline) -> float:

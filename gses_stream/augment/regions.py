@@ -8,7 +8,21 @@ from gses_stream.augment import planar
 from gses_stream.augment.planar import Map, Outline
 from gses_stream.frames import Window
 from gses_stream.kernels.device import Device
-from gses_stream.kernels.language import Array, Bytes, Ints, Kernel, at, f32, helper, i32, lanes, rows, u8
+from gses_stream.kernels.language import (
+    Array,
+    Bytes,
+    Floats,
+    Ints,
+    Kernel,
+    at,
+    f32,
+    helper,
+    i32,
+    lanes,
+    rows,
+    u8,
+    worker,
+)
 from gses_stream.kernels.pixels import lerp
 
 Colour = tuple[int, int, int]
@@ -34,12 +48,28 @@ def blend_spans(canvas: Bytes, plane: int, spans: Ints, height: int, other: Byte
                 row[x] = u8(i32(lerp(f32(row[x]), f32(above[x]), weight) + f32(0.5)))
 
 
+@Kernel
+def pack_pixels(packed: Ints, image: Bytes, height: int, width: int) -> None:
+    """So that one read fetches a whole pixel."""
+    for y in rows(height):
+        out = at(packed, y * width)
+        row = at(image, 3 * y * width)
+        for x in lanes(width):
+            out[x] = i32(row[3 * x]) | i32(row[3 * x + 1]) << 8 | i32(row[3 * x + 2]) << 16
+
+
 @helper
-def _between(upper: Bytes, lower: Bytes, right: int, across: int, down: int) -> int:
-    """The fractions are in 1,024ths."""
-    above = i32(upper[0]) * (1024 - across) + i32(upper[right]) * across
-    below = i32(lower[0]) * (1024 - across) + i32(lower[right]) * across
-    return u8((above * (1024 - down) + below * down + 524288) >> 20)
+def _level(pixel: int, shift: int) -> float:
+    return f32(i32(pixel >> shift & 255))
+
+
+@helper
+def _store_between(out: Bytes, count: int, shift: int, near: Ints, across: Floats, length: int) -> None:
+    """`near` has each position's four neighbours, and `across` its two fractions, in runs of `length`."""
+    for x in lanes(count):
+        above = lerp(_level(near[x], shift), _level(near[length + x], shift), across[x])
+        below = lerp(_level(near[2 * length + x], shift), _level(near[3 * length + x], shift), across[x])
+        out[x] = u8(i32(lerp(above, below, across[length + x]) + f32(0.5)))
 
 
 @Kernel
@@ -48,9 +78,10 @@ def warp_spans(
     plane: int,
     spans: Ints,
     height: int,
+    width: int,
     corner: int,
     canvas_width: int,
-    image: Bytes,
+    packed: Ints,
     source_height: int,
     source_width: int,
     xx: float,
@@ -59,26 +90,36 @@ def warp_spans(
     yx: float,
     yy: float,
     y0: float,
+    neighbours: Ints,
+    fractions: Floats,
 ) -> None:
+    near = at(neighbours, worker() * 4 * width)
+    across = at(fractions, worker() * 2 * width)
+    right = min(source_width - 1, 1)
+    below = min(source_height - 1, 1)
     for y in rows(height):
-        reds = at(canvas, spans[2 * y])
-        greens = at(reds, plane)
-        blues = at(greens, plane)
+        count = spans[2 * y + 1]
         skipped = f32(spans[2 * y] - corner - y * canvas_width)
         first_x = xx * skipped + xy * f32(y) + x0 - f32(0.5)
         first_y = yx * skipped + yy * f32(y) + y0 - f32(0.5)
-        for x in lanes(spans[2 * y + 1]):
-            across = i32(min(max(xx * f32(x) + first_x, f32(0)), f32(source_width - 1)) * f32(1024))
-            down = i32(min(max(yx * f32(x) + first_y, f32(0)), f32(source_height - 1)) * f32(1024))
-            upper = at(image, 3 * ((down >> 10) * source_width + (across >> 10)))
-            lower = at(upper, 3 * source_width if down >> 10 < source_height - 1 else 0)
-            right = 3 if across >> 10 < source_width - 1 else 0
-            red = _between(upper, lower, right, across & 1023, down & 1023)
-            green = _between(at(upper, 1), at(lower, 1), right, across & 1023, down & 1023)
-            blue = _between(at(upper, 2), at(lower, 2), right, across & 1023, down & 1023)
-            reds[x] = red
-            greens[x] = green
-            blues[x] = blue
+        for x in lanes(count):
+            source_x = min(max(xx * f32(i32(x)) + first_x, f32(0)), f32(source_width - 1))
+            source_y = min(max(yx * f32(i32(x)) + first_y, f32(0)), f32(source_height - 1))
+            column = i32(min(source_x, f32(source_width - 1 - right)))
+            row = i32(min(source_y, f32(source_height - 1 - below)))
+            near[x] = i32(row * i32(source_width) + column)
+            across[x] = source_x - f32(column)
+            across[width + x] = source_y - f32(row)
+        for x in lanes(count):  # apart from the arithmetic, which then vectorises
+            upper = at(packed, near[x])
+            lower = at(upper, below * source_width)
+            near[x] = upper[0]
+            near[width + x] = upper[right]
+            near[2 * width + x] = lower[0]
+            near[3 * width + x] = lower[right]
+        _store_between(at(canvas, spans[2 * y]), count, 0, near, across, width)
+        _store_between(at(canvas, plane + spans[2 * y]), count, 8, near, across, width)
+        _store_between(at(canvas, 2 * plane + spans[2 * y]), count, 16, near, across, width)
 
 
 class Region(NamedTuple):
@@ -106,6 +147,12 @@ class Region(NamedTuple):
 
     def warp(self, image: Array, move: Map) -> None:
         """Bilinear, from a contiguous HWC image."""
-        window, stride = self.window, self.canvas.shape[2]
-        corner = window.top * stride + window.left
-        self.run(warp_spans, corner, stride, image, *image.shape[:2], *move.sources_of(window))
+        device, window, stride, (height, width, _) = self.device, self.window, self.canvas.shape[2], image.shape
+        packed = device.xp.empty(height * width, np.int32)
+        device.run(pack_pixels, height, packed, image, height, width)
+        room = (
+            device.scratch(window.height, 4 * window.width, np.int32),
+            device.scratch(window.height, 2 * window.width),
+        )
+        target = window.width, window.top * stride + window.left, stride
+        self.run(warp_spans, *target, packed, height, width, *move.sources_of(window), *room)

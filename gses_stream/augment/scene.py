@@ -63,12 +63,14 @@ def _moved(mark: Mark, move: Map, frame: Outline | None, antialias: bool) -> Mar
     return mark._replace(outline=outline)
 
 
-def _pieces(marks: tuple[Mark, ...]) -> Iterator[Piece]:
+def _pieces(marks: tuple[Mark, ...]) -> list[Piece]:
+    pieces = []
     for mark in marks:
         if isinstance(mark, Piece):
-            yield mark
+            pieces.append(mark)
         elif isinstance(mark, Overlay):
-            yield from _pieces(mark.marks)
+            pieces += _pieces(mark.marks)
+    return pieces
 
 
 def _with_pieces(marks: tuple[Mark, ...], pieces: Iterator[Piece]) -> tuple[Mark, ...]:
@@ -106,7 +108,7 @@ class Scene(NamedTuple):
     @property
     def pieces(self) -> list[Piece]:
         """The first is the sample's own image."""
-        return list(_pieces(self.marks))
+        return _pieces(self.marks)
 
     def with_pieces(self, pieces: list[Piece]) -> "Scene":
         return Scene(self.height, self.width, _with_pieces(self.marks, iter(pieces)))

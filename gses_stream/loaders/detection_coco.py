@@ -115,9 +115,7 @@ class Translator:
             )
         return None
 
-    def _stored_keypoints(
-        self, points: NDArray[Any], label: int, box: list[float], sample: DetectionSample
-    ) -> list[float]:
+    def _stored_keypoints(self, points: NDArray[Any], label: int, sample: DetectionSample) -> list[float]:
         poses, stored = self._labelling.poses, np.ones((len(points), 3))
         stored[:, : points.shape[1]] = points
         if poses and len(points) != poses.most:
@@ -128,8 +126,6 @@ class Translator:
             stored = stored[poses.mirrored[label]]
         given = stored.any(axis=1)
         stored[given, :2] = sample.move.inverse().move_points(stored[given, :2])
-        if not given.any():  # COCO ignores a match with a person without keypoints, if the points are near them
-            stored[:, :2] = box[0] + box[2] / 2, box[1] + box[3] / 2
         return [*stored[: poses.counts[label] if poses else None].ravel().tolist()]
 
     def _results(self, prediction: Prediction, sample: DetectionSample, canvas: Size) -> Iterator[dict[str, Any]]:
@@ -148,7 +144,9 @@ class Translator:
             if "masks" in columns:
                 result["segmentation"] = _stored_mask(columns["masks"][row], sample)
             if "keypoints" in columns:
-                result["keypoints"] = self._stored_keypoints(columns["keypoints"][row], place, box, sample)
+                result["keypoints"] = self._stored_keypoints(columns["keypoints"][row], place, sample)
+                if not any(result["keypoints"]):  # an unlabelled person, fed back, must not outrank a match
+                    result["score"] = 0.0
             yield result
 
     def results(self, predictions: Sequence[Prediction], samples: Sequence[DetectionSample]) -> list[dict[str, Any]]:
@@ -173,9 +171,9 @@ class Translator:
         }
         if isinstance(shape := fields.get("segmentation"), list) and shape:
             fields["segmentation"] = masks.polygons_with_area(shape) or [[0] * 6]
-        if count := len(self._data.classes[stored["label"]].get("keypoints") or fields.get("keypoints") or ()):
-            fields["keypoints"] = fields.get("keypoints") or [0] * (3 * count)
-            fields.setdefault("num_keypoints", sum(float(shown) > 0 for shown in fields["keypoints"][2::3]))
+        names = self._data.classes[stored["label"]].get("keypoints") or ()
+        if points := fields.get("keypoints") or [0] * (3 * len(names)):
+            fields |= {"keypoints": points, "num_keypoints": sum(float(shown) > 0 for shown in points[2::3])}
         return fields
 
     def ground_truth(self) -> COCO:

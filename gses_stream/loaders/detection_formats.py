@@ -94,7 +94,9 @@ def _detr(rendered: Rendered) -> dict[str, Any]:
     shares = _centred_shares(rendered.objects, [sample.size for sample in samples])
     batch = rendered._replace(objects=rendered.objects._replace(boxes=shares)).as_batch()
     sizes = send(np.array([(sample.size, sample.stored_size) for sample in samples]), device)
-    pixel_mask = torch.zeros((len(samples), *rendered.canvases[0]), dtype=torch.int64, device=device)
+    shape = len(samples), *rendered.canvases[0]
+    on_cpu = device.type == "cpu"  # where NumPy's huge pages are much cheaper to touch than torch's memory
+    pixel_mask = torch.from_numpy(np.zeros(shape, np.int64)) if on_cpu else sizes.new_zeros(shape)
     for mask, sample in zip(pixel_mask, samples, strict=True):
         mask[: sample.size[0], : sample.size[1]] = 1
     ids = [sample.image_id for sample in samples]

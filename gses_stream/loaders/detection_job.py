@@ -62,7 +62,8 @@ class DetectionJob(Job[DetectionSample]):
 
     def _read(self, step: Step, sources: list[Source]) -> None:
         self._pictures: dict[Version, Picture] = {}
-        if partners := self._setup.recipe.partners:
+        is_mixed = len(self._entries) > len(self._scenes)
+        if partners := self._setup.recipe.partners if is_mixed else None:
             shelf, missing = partners.shelf(step), []
             for source in sources:
                 if (version := self._version(source)) not in self._pictures:
@@ -77,8 +78,8 @@ class DetectionJob(Job[DetectionSample]):
 
     def _develop(self, device: Device, images: list[Array], source: Source) -> Array:
         image = self._upright(images, self._decoded[source], self._orientations[source.number], *source[1:])
-        # DALI's image lasts only for this call.
         mutation = self._entries[source.number].mutation
+        # A picture outlives this call, and DALI's image does not.
         image = image.copy() if self._pictures and not mutation else device.xp.ascontiguousarray(image)
         return mutation.apply(device, image) if mutation else image
 
@@ -157,9 +158,9 @@ class DetectionJob(Job[DetectionSample]):
 
 
 def _record(entry: Entry, scene: Scene, pieces: list[Piece], names: list[tuple[Id, str]]) -> DetectionSample:
-    (_, own, move, *_), mutation = pieces[0], entry.mutation
+    own, move, mutation = pieces[0].source, pieces[0].move, entry.mutation
     image_id, source = names[own.number]
-    partners = tuple([names[piece.source.number][1] for piece in pieces[1:] if piece.outline])
+    partners = tuple([names[piece.source.number][1] for piece in pieces[1:] if piece.outline]) if pieces[1:] else ()
     distortion, severity = (mutation.distortion, mutation.severity) if mutation else (None, None)
     what = source, image_id, distortion, severity, move.growth < 0, entry.padding
     return DetectionSample(*what, entry.sample, own[1:], scene[:2], move, partners)

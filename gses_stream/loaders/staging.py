@@ -32,8 +32,13 @@ class Stage(Cast):
         self.entries: list[Entry] = []
         self.orientations: list[int] = []
         sources = self._enter(step.entries)
-        is_plain = all(isinstance(operator, Flip) for operator in recipe.operators)
-        self.scenes = [self._placed(source) if is_plain else self._composed(source) for source in sources]
+        match recipe.operators:
+            case []:
+                self.scenes = [self._placed(source, False) for source in sources]
+            case [Flip() as flip]:
+                self.scenes = [self._placed(each, flip.draw(self.entries[each.number].key)) for each in sources]
+            case _:
+                self.scenes = [self._composed(source) for source in sources]
 
     def _enter(self, entries: list[Entry]) -> list[Source]:
         rows, first = self._data.rows([entry.sample for entry in entries]), len(self.entries)
@@ -41,10 +46,9 @@ class Stage(Cast):
         self.orientations += rows["orientation"].tolist()
         return list(map(Source, range(first, len(self.entries)), rows["height"].tolist(), rows["width"].tolist()))
 
-    def _placed(self, source: Source) -> Scene:
-        (number, height, width), (operators, size, *_) = source, self._recipe
-        mirrored = any(isinstance(each, Flip) and each.draw(self.entries[number].key) for each in operators)
-        if size:
+    def _placed(self, source: Source, mirrored: bool) -> Scene:
+        _, height, width = source
+        if size := self._recipe.size:
             return Scene.placed(source, geometry.letterbox(height, width, size, mirrored))
         return Scene.placed(source, geometry.at_stored_size(height, width, (height, width), mirrored))
 
