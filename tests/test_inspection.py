@@ -109,3 +109,14 @@ def test_a_mask_of_the_wrong_size_is_a_fault_and_spoils_no_preview(tmp_path, cap
     )
     assert "a mask has the size [5, 5]" in gs.verify(tmp_path / "out")[0]
     assert len(preview(tmp_path / "out", tmp_path / "a.png", capsys)[0]) == 1
+
+
+def test_bench_reports_each_kind_of_dataset(scenes, tmp_path, capsys):
+    options = ["--seconds=0.05", "--gses=0.05", "--batch-size=32"]
+    assert main(["bench", str(Pairs(tmp_path, [(30, 40)] * 32, 3).shards), "--json", *options]) == 0
+    report = json.loads(capsys.readouterr().out)
+    assert (report["loader"], report["size"], len(report["results"])) == ("RestorationLoader", 30, 2)
+    for result in report["results"].values():
+        assert result["reading"] + result["decoding"] + result["augmenting"] == pytest.approx(1, abs=0.01)
+    assert main(["bench", str(scenes.shards), "--size=32", *options]) == 0
+    assert "limits the rate" in capsys.readouterr().out

@@ -20,11 +20,21 @@ def _add_inspection(commands: Any) -> None:
         "info": "print the counts, sizes and classes of shards",
         "verify": "check every checksum, image and label of shards, and list the faults",
         "preview": "draw what a loader yields from shards",
+        "bench": "time a loader on shards, and name the stage that limits it",
     }
     for name, summary in summaries.items():
         command = commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.")
         command.add_argument("shards", metavar="SHARDS", help="a folder or a URL")
         command.add_argument("--json", action="store_true", help="print JSON")
+    bench = commands.choices["bench"]
+    bench.add_argument("--batch-size", type=int, default=16, metavar="N", help="default: 16")
+    bench.add_argument(
+        "--size", type=int, help="the loader's size (default: 640 for boxes, 224 for classes, 256 for pairs)"
+    )
+    bench.add_argument("--gses", type=float, default=0.5, metavar="P", help="GSES's ratio (default: 0.5)")
+    bench.add_argument("--seconds", type=float, default=5, help="how long to time each loader (default: 5)")
+    bench.add_argument("--device", help="cpu or cuda (default: a GPU if there is one)")
+    bench.add_argument("--threads", type=int, metavar="N", help="default: one for each core, at most 16")
     preview = commands.choices["preview"]
     preview.add_argument("--sheet", type=Path, metavar="PNG", help="where to save it (default: gses-preview.png)")
     preview.add_argument("--count", type=int, default=16, help="how many samples to draw (default: 16)")

@@ -1,12 +1,14 @@
 """Operators as nodes of a user's DALI pipeline."""
 
+import atexit
 import functools
 import itertools
+import os
 import secrets
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from nvidia.dali import Pipeline, fn
 from nvidia.dali.data_node import DataNode
@@ -34,6 +36,15 @@ _Function = TypeVar("_Function")
 _node_numbers: weakref.WeakKeyDictionary[Any, Iterator[int]] = weakref.WeakKeyDictionary()
 
 
+class _Guard(NamedTuple):
+    pipeline: weakref.ref[Any]
+    freed: threading.Event
+
+
+_guards: dict[int, _Guard] = {}
+_EXIT_PATIENCE = 10  # seconds
+
+
 def _as_plain_python(function: _Function) -> _Function:
     """With conditionals on, DALI would otherwise rewrite the code that runs for each batch."""
     kept: _Function = do_not_convert(function)
@@ -47,11 +58,28 @@ def _seed_from(pipeline: Any) -> int:
     return keys.derive(pipeline.seed, next(_node_numbers.setdefault(pipeline, itertools.count())))
 
 
+def _shut_down(pipeline: Any) -> None:
+    pipeline._shutdown()
+    if guard := _guards.pop(id(pipeline), None):
+        guard.freed.set()
+
+
 def _free(pipeline: Any) -> None:
     if pipeline._pipe is None or threading.get_ident() == threading.main_thread().ident:
-        pipeline._shutdown()
+        _shut_down(pipeline)
     else:
-        threading.Thread(target=pipeline._shutdown, daemon=False).start()
+        threading.Thread(target=_shut_down, args=(pipeline,), daemon=False).start()
+
+
+@atexit.register
+def _await_collected_pipelines() -> None:
+    """DALI shuts down live pipelines at exit, but not one that is being collected just then."""
+    for guard in list(_guards.values()):
+        if guard.pipeline() is None:
+            guard.freed.wait(_EXIT_PATIENCE)
+
+
+os.register_at_fork(after_in_child=_guards.clear)
 
 
 def _free_off_dalis_threads(pipeline: Any) -> None:
@@ -59,6 +87,7 @@ def _free_off_dalis_threads(pipeline: Any) -> None:
     kind = type(pipeline)
     if kind.__del__ is not _free:
         pipeline.__class__ = type(kind.__name__, (kind,), {"__del__": _free})
+        _guards[id(pipeline)] = _Guard(weakref.ref(pipeline), threading.Event())
 
 
 def _node(name: str, step_for: StepFor, seed: int | None, dtypes: Dtypes, *inputs: Any) -> Any:
