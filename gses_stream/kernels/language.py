@@ -74,6 +74,7 @@ class Kernel(Generic[_Parameters]):
         self.function: Any = function
         self.parameters = [kind for name, kind in function.__annotations__.items() if name != "return"]
         self.element_types = [levels if kind == Levels else _element_type(kind) for kind in self.parameters]
+        self.arrays = [(place, element) for place, element in enumerate(self.element_types) if element]
 
     @functools.cached_property
     def deep(self) -> "Kernel[_Parameters]":
@@ -84,8 +85,10 @@ class Kernel(Generic[_Parameters]):
 
     def check(self, arguments: tuple[Any, ...]) -> None:
         """Compiled code sees bare pointers, so a wrong array has to be caught here."""
-        for argument, element_type in zip(arguments, self.element_types, strict=True):
-            if element_type and not (argument.dtype.type is element_type and argument.flags.c_contiguous):
+        if len(arguments) != len(self.parameters):
+            raise TypeError(f"{self.function.__name__} takes {len(self.parameters)} arguments")
+        for place, element_type in self.arrays:
+            if not (arguments[place].dtype.type is element_type and arguments[place].flags.c_contiguous):
                 raise TypeError(f"{self.function.__name__} needs a contiguous {element_type.__name__} array")
 
 

@@ -92,8 +92,8 @@ class LocalFiles(Files):
         return layout.file_checksum(self.shard_paths[number])
 
     @contextlib.contextmanager
-    def opened(self, shard: int, block: Callable[[], Block], afresh: bool) -> Iterator[Read]:
-        """Opened for each read: that costs microseconds, and any number of shards then needs one descriptor."""
+    def opened(self, shard: int, block: object = None, afresh: bool = False) -> Iterator[Read]:
+        """Opened for each batch: that costs microseconds, and any number of shards then needs one descriptor."""
         descriptor = os.open(self.shard_paths[shard], os.O_RDONLY)
         try:
             yield lambda offset, length: os.pread(descriptor, length, offset)

@@ -1,11 +1,13 @@
 """Reads the samples of one dataset by their numbers."""
 
+import contextlib
 import functools
+import itertools
 import mmap
 import os
 import weakref
 from collections.abc import Callable
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import msgspec
 import numpy as np
@@ -15,7 +17,7 @@ from gses_stream.errors import DataError, SampleError
 from gses_stream.frames import Window
 from gses_stream.records import Id
 from gses_stream.store import layout, tiles
-from gses_stream.store.files import Block, Files, Read, block_count
+from gses_stream.store.files import Block, Files, LocalFiles, Read, block_count
 
 Rows = NDArray[np.void]
 Numbers = NDArray[np.intp]
@@ -41,6 +43,16 @@ def _verified(offset: int, size: int, checksum: int, read: Read) -> bytes:
     if layout.checksum(content) != checksum:
         raise OSError("its checksum is wrong, so the shard is damaged or was replaced")
     return content
+
+
+def _read_together(files: LocalFiles, shards: list[int], members: list[tuple[int, int, int]]) -> list[Content]:
+    """Opens each shard once, which halves the cost of a small image."""
+    contents: list[Any] = [None] * len(shards)
+    for shard, places in itertools.groupby(sorted(range(len(shards)), key=shards.__getitem__), shards.__getitem__):
+        with files.opened(shard) as read:
+            for place in places:
+                contents[place] = np.frombuffer(_verified(*members[place], read), np.uint8)
+    return contents
 
 
 class Dataset:
@@ -140,10 +152,13 @@ class Dataset:
 
     def read_members(self, numbers: Numbers, field: str = "image") -> list[Content]:
         """`field` is "image" or "labels"."""
-        places = zip(numbers.tolist(), self.samples["shard"][numbers].tolist(), strict=True)
+        shards, members = self.samples["shard"][numbers].tolist(), self.samples[field][numbers].tolist()
+        if isinstance(self.files, LocalFiles):
+            with contextlib.suppress(OSError):  # one by one, the sample at fault is found
+                return _read_together(self.files, shards, members)
         return [
             self._read(number, shard, 0, functools.partial(_verified, *member))
-            for (number, shard), member in zip(places, self.samples[field][numbers].tolist(), strict=True)
+            for number, shard, member in zip(numbers.tolist(), shards, members, strict=True)
         ]
 
     def covering(self, window: Window, height: int, width: int) -> Window:
