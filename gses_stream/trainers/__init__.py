@@ -1,0 +1,1 @@
+"""Adapters for trainers. Each module imports its own trainer, and this one imports none."""

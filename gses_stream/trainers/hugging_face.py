@@ -1,0 +1,181 @@
+"""Hugging Face's `Trainer`, for DETR and RT-DETR."""
+
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from gses_stream.errors import OptionError
+from gses_stream.evaluate import hugging_face
+from gses_stream.loaders.detection import DetectionLoader
+from gses_stream.loaders.detection_coco import Prediction
+from gses_stream.trainers import checks, resuming
+from gses_stream.trainers.extras import from_extra
+from gses_stream.trainers.scores import CocoScores, validate
+
+with from_extra("transformers"):
+    import accelerate  # noqa: F401  # Trainer imports without it, and fails later
+    import transformers
+    from transformers.trainer_utils import EvalLoopOutput, get_last_checkpoint
+
+__all__ = ["Trainer", "label_options"]
+
+STATE_FILE = "gses_stream.json"
+_REFUSED_ARGUMENTS = {
+    "auto_find_batch_size": "the loader sets the batch size",
+    "deepspeed": "a model that is split over the ranks needs equal steps in validation",
+    "fsdp": "a model that is split over the ranks needs equal steps in validation",
+}
+_REMEDY = (
+    "make the model with **label_options(loader), or for one that predicts the source's ids, "
+    "the loader with labels=gs.Labels(source_ids=True)"
+)
+
+
+def label_options(loader: DetectionLoader) -> dict[str, Any]:
+    """`id2label` and `label2id`, for a configuration or for `from_pretrained`."""
+    names = checks.class_names(loader)
+    return {
+        "id2label": {label: names.get(label, "N/A") for label in range(max(names, default=-1) + 1)},
+        "label2id": {name: label for label, name in names.items()},
+    }
+
+
+class _Epochs:
+    """Not a `DataLoader`, which accelerate would shard again. The trainer's own counts set the position."""
+
+    def __init__(self, loader: DetectionLoader, first_step: int = 0) -> None:
+        self.loader, self._first_step = loader, first_step
+        self.dataset = range(loader.samples_per_epoch)
+
+    def set_epoch(self, epoch: int) -> None:
+        self.loader.seek(epoch, self._first_step)
+
+    def __len__(self) -> int:
+        return len(self.loader)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.loader)
+
+
+class Trainer(transformers.Trainer):  # type: ignore[misc]
+    """Takes `DetectionLoader`s as `train_dataset` and `eval_dataset`, and reports `eval_mAP` and `eval_mAP50`."""
+
+    control: Any
+
+    def __init__(
+        self,
+        model: torch.nn.Module | None = None,
+        args: Any = None,
+        *,
+        train_dataset: DetectionLoader | None = None,
+        eval_dataset: DetectionLoader | dict[str, DetectionLoader] | None = None,
+        **options: Any,
+    ) -> None:
+        for name in ("data_collator", "compute_metrics"):
+            if options.get(name) is not None:
+                raise OptionError(f"{name} would be ignored: the loader makes the batches, and they get COCO's mAP")
+        args = args or transformers.TrainingArguments()
+        for name, reason in _REFUSED_ARGUMENTS.items():
+            if getattr(args, name):
+                raise OptionError(f"{name} is not supported: {reason}")
+        if args.n_gpu > 1:
+            raise OptionError("DataParallel would split each image's labels over the GPUs; start with torchrun")
+        if train_dataset is not None:
+            checks.check_role(train_dataset, train=True)
+            args.per_device_train_batch_size = train_dataset.batch_size
+        super().__init__(model, args, train_dataset=train_dataset, eval_dataset=eval_dataset, **options)
+        if train_dataset is not None:
+            self._checked(train_dataset, train=True)
+        for loader in eval_dataset.values() if isinstance(eval_dataset, dict) else [eval_dataset]:
+            if loader is not None:
+                self._checked(loader, train=False)
+
+    def _checked(self, loader: Any, *, train: bool) -> Any:
+        checks.check_role(loader, train=train)
+        checks.check_rank(loader, self.args.process_index, self.args.world_size)
+        if own_format := hugging_face.detection_format(self.model):
+            checks.check_format(loader, own_format)
+        elif not train and type(self).detect is Trainer.detect:
+            raise OptionError("only DETR's and RT-DETR's outputs are read for you; override Trainer.detect for others")
+        checks.check_class_count(loader, len(hugging_face.class_names(self.model)) or None, "num_labels")
+        hugging_face.check_numbering(self.model, checks.class_names(loader).items(), _REMEDY)
+        if not train and self.train_dataset is not None:
+            checks.check_same_classes(self.train_dataset, loader)
+        return loader
+
+    def get_train_dataloader(self) -> _Epochs:
+        return _Epochs(self._checked(self.train_dataset, train=True))
+
+    def get_resumed_dataloader(self, dataloader: _Epochs, num_batches: int) -> _Epochs:
+        return _Epochs(dataloader.loader, num_batches)
+
+    def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
+        if isinstance(eval_dataset, str):
+            eval_dataset = self.eval_dataset[eval_dataset]
+        return self.get_test_dataloader(self.eval_dataset if eval_dataset is None else eval_dataset)
+
+    def get_test_dataloader(self, test_dataset: Any) -> Any:
+        self.args.per_device_eval_batch_size = self._checked(test_dataset, train=False).batch_size
+        return test_dataset
+
+    def save_model(self, output_dir: str | None = None, *arguments: Any, **options: Any) -> None:
+        """A checkpoint begins with this call, so a complete one always holds the loader's state."""
+        super().save_model(output_dir, *arguments, **options)
+        if output_dir and self.is_in_train and self.args.should_save:
+            state = resuming.saved(self.train_dataset, self.args.gradient_accumulation_steps)
+            Path(output_dir, STATE_FILE).write_text(json.dumps(state))
+
+    def train(self, resume_from_checkpoint: str | Path | bool | None = None, *arguments: Any, **options: Any) -> Any:
+        loader, checkpoint = self._checked(self.train_dataset, train=True), resume_from_checkpoint
+        folder = get_last_checkpoint(self.args.output_dir) if checkpoint is True else checkpoint
+        if folder and not self.args.ignore_data_skip:
+            if not (path := Path(folder, STATE_FILE)).exists():
+                raise OptionError(
+                    f"{path} is missing, so the order of that run's samples is unknown; "
+                    "pass ignore_data_skip=True to start its last epoch afresh"
+                )
+            resuming.restore(loader, json.loads(path.read_text()), self.args.gradient_accumulation_steps)
+        with loader:
+            return super().train(str(folder) if folder else checkpoint, *arguments, **options)
+
+    def _load_weights(self, folder: str) -> bool:
+        """Weights are saved under older names, and the trainer skips those: most of DETR's. This renames them."""
+        if not isinstance(self.model, transformers.PreTrainedModel) or not Path(folder, "config.json").exists():
+            return False
+        self.model.load_state_dict(type(self.model).from_pretrained(folder).state_dict())
+        return True
+
+    def _load_from_checkpoint(self, resume_from_checkpoint: str, model: torch.nn.Module | None = None) -> None:
+        if not self._load_weights(resume_from_checkpoint):
+            super()._load_from_checkpoint(resume_from_checkpoint, model)
+
+    def _load_best_model(self) -> None:
+        if not self._load_weights(self.state.best_model_checkpoint):
+            super()._load_best_model()
+
+    def detect(self, model: torch.nn.Module, batch: Any, loader: DetectionLoader) -> Sequence[Prediction]:
+        """What `loader.to_coco` takes. The model gets no labels: DETR's loss waits for every rank."""
+        return hugging_face.detect(model, batch, loader.last_samples)
+
+    def evaluation_loop(
+        self, dataloader: DetectionLoader, description: str, metric_key_prefix: str = "eval", **_: Any
+    ) -> Any:
+        """The trainer's own loop gathers after every batch, so it hangs when ranks are a step apart."""
+
+        def step(model: torch.nn.Module, batch: Any) -> Sequence[Prediction]:
+            with self.accelerator.autocast():
+                predictions = self.detect(model, self._prepare_inputs(batch), dataloader)
+            self.control = self.callback_handler.on_prediction_step(self.args, self.state, self.control)
+            return predictions
+
+        self.callback_handler.eval_dataloader = dataloader
+        if hasattr(self.optimizer, "eval"):  # schedule-free optimizers then put their averaged weights in place
+            self.optimizer.eval()
+        scores = CocoScores(dataloader)
+        with dataloader:
+            values = validate(self.model, dataloader, step, scores)
+        metrics = {f"{metric_key_prefix}_{name}": value for name, value in values.items()}
+        return EvalLoopOutput(scores.results, None, metrics, dataloader.samples_per_epoch)

@@ -1,0 +1,121 @@
+"""Lightning: a data module for any of the loaders, and a callback that scores detections."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from gses_stream.errors import OptionError
+from gses_stream.loaders.base import Loader
+from gses_stream.trainers import checks, resuming
+from gses_stream.trainers.extras import from_extra
+from gses_stream.trainers.scores import CocoScores
+
+with from_extra("lightning"):
+    from lightning.pytorch import Callback, LightningDataModule
+
+__all__ = ["DataModule", "LogCocoScores"]
+
+Source = Loader[Any] | Callable[[], Loader[Any]]
+
+
+class _Epochs:
+    """Lightning makes its iterator before it has restored its counts, so they are read at the first batch."""
+
+    def __init__(self, loader: Loader[Any], trainer: Any) -> None:
+        self.loader, self._trainer = loader, trainer
+
+    def __len__(self) -> int:
+        return len(self.loader)
+
+    def __iter__(self) -> Iterator[Any]:
+        if (step := self._trainer.fit_loop.epoch_loop.batch_progress.current.ready) < len(self):
+            self.loader.seek(self._trainer.current_epoch, step)
+            yield from self.loader
+
+    # Lightning warns without these two, but loads nothing at an epoch's end. So the data module has them too.
+    def state_dict(self) -> dict[str, Any]:
+        return resuming.saved(self.loader)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        resuming.restore(self.loader, state)
+
+
+class DataModule(LightningDataModule):  # type: ignore[misc]
+    """Each argument is a loader, or a function that makes one.
+
+    Where Lightning starts the processes it must be a function: a loader made before that cannot know its rank.
+    """
+
+    def __init__(self, train: Source | None = None, val: Source | None = None, test: Source | None = None) -> None:
+        super().__init__()
+        self._sources = {"train": train, "val": val, "test": test}
+        self._loaders: dict[str, Loader[Any]] = {}
+
+    def _loader(self, role: str) -> Loader[Any]:
+        if role not in self._loaders:
+            if (source := self._sources[role]) is None:
+                raise OptionError(f"this DataModule was given no {role} loader")
+            loader = source() if callable(source) else source
+            checks.check_role(loader, train=role == "train", kind=Loader)
+            checks.check_every_rank_has_samples(loader)
+            if role != "train" and "train" in self._loaders:
+                checks.check_same_classes(self._loaders["train"], loader)
+            self._loaders[role] = loader
+        checks.check_rank(self._loaders[role], self.trainer.global_rank, self.trainer.world_size)
+        return self._loaders[role]
+
+    @property
+    def _is_fitting(self) -> bool:
+        return self.trainer is not None and self.trainer.state.fn == "fit"
+
+    def setup(self, stage: str) -> None:
+        if stage == "fit":
+            self._loader("train")
+
+    def train_dataloader(self) -> _Epochs:
+        return _Epochs(self._loader("train"), self.trainer)
+
+    def val_dataloader(self) -> Any:
+        return [] if self._is_fitting and self._sources["val"] is None else self._loader("val")
+
+    def test_dataloader(self) -> Loader[Any]:
+        return self._loader("test")
+
+    def predict_dataloader(self) -> Loader[Any]:
+        return self._loader("test")
+
+    def state_dict(self) -> dict[str, Any]:
+        return resuming.saved(self._loaders["train"]) if "train" in self._loaders else {}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        if self._is_fitting:
+            resuming.restore(self._loader("train"), state_dict)
+
+    def teardown(self, stage: str) -> None:
+        for loader in self._loaders.values():
+            loader.close()
+
+    def on_exception(self, exception: BaseException) -> None:
+        self.teardown("")
+
+
+class LogCocoScores(Callback):  # type: ignore[misc]
+    """Logs `val_mAP`, `val_mAP50` and so on, from the predictions that `validation_step` returns. Likewise in tests."""
+
+    def __init__(self, *, keypoint_sigmas: Sequence[float] | None = None) -> None:
+        self._keypoint_sigmas = keypoint_sigmas
+
+    def on_validation_epoch_start(self, trainer: Any, pl_module: Any) -> None:
+        loader = trainer.test_dataloaders if trainer.testing else trainer.val_dataloaders
+        self._scores = CocoScores(loader, keypoint_sigmas=self._keypoint_sigmas)
+
+    def on_validation_batch_end(self, trainer: Any, pl_module: Any, outputs: Any, *_: Any, **__: Any) -> None:
+        self._scores.add(outputs)
+
+    def on_validation_epoch_end(self, trainer: Any, pl_module: Any) -> None:
+        prefix = "test" if trainer.testing else "val"
+        scores = {f"{prefix}_{name}": value for name, value in self._scores.compute().items()}
+        pl_module.log_dict(scores, sync_dist=True)  # all ranks have the same, but Lightning warns without it
+
+    on_test_epoch_start = on_validation_epoch_start
+    on_test_batch_end = on_validation_batch_end
+    on_test_epoch_end = on_validation_epoch_end

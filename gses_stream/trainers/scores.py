@@ -1,0 +1,127 @@
+"""COCO's scores for a validation pass that the ranks share. They meet only before and after it."""
+
+import contextlib
+import io
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+
+from gses_stream import options
+from gses_stream.errors import DataError, OptionError
+from gses_stream.evaluate import models, ranks
+from gses_stream.loaders.detection import DetectionLoader
+from gses_stream.loaders.detection_coco import Prediction
+from gses_stream.records import Id
+from gses_stream.trainers import checks
+
+Result = dict[str, Any]
+_PREFIXES = {"bbox": "", "segm": "mask_", "keypoints": "keypoint_"}
+
+
+def _joined(loader: DetectionLoader) -> contextlib.AbstractContextManager[ranks.Ranks]:
+    return ranks.joined(1 if loader.world_size == 1 else None)
+
+
+class CocoScores:
+    """Collects a pass's predictions. Masks and keypoints are scored too if the loader yields them.
+
+    Args:
+        keypoint_sigmas: Each keypoint's tolerance in COCO's OKS. The default is for its 17 of a person.
+    """
+
+    def __init__(self, loader: DetectionLoader, *, keypoint_sigmas: Sequence[float] | None = None) -> None:
+        checks.check_role(loader, train=False)
+        self._loader = loader
+        self._shapes = {"masks": loader.masks, "keypoints": loader.keypoints}
+        self._kinds = ["bbox", *["segm"] * loader.masks, *["keypoints"] * loader.keypoints]
+        self._sigmas = COCOeval(iouType="keypoints").params.kpt_oks_sigmas
+        if keypoint_sigmas is not None:
+            self._sigmas = np.array([options.number("keypoint_sigmas", each, 1e-6, 100) for each in keypoint_sigmas])
+        for category in loader.categories if loader.keypoints else ():
+            self._check_sigmas(len(category.get("keypoints") or self._sigmas))
+        self._results: list[Result] = []
+        self._image_ids: list[Id] = []
+        # An object that is put through `to_coco` tells which id its image has in the ground truth.
+        self._any_object = {"boxes": [[0, 0, 1, 1]], "labels": list(checks.class_names(loader))[:1]}
+        self.results: list[Result] = []  # of all ranks, once `compute` has run
+
+    def _check_sigmas(self, count: int) -> None:
+        if count != len(self._sigmas):
+            raise OptionError(f"scoring {count} keypoints needs {count} keypoint_sigmas, not {len(self._sigmas)}")
+
+    def _wanted(self, prediction: Prediction) -> Prediction:
+        given = prediction if isinstance(prediction, Mapping) else {"scores": None}
+        needed = ["scores", *(name for name, wanted in self._shapes.items() if wanted)]
+        if missing := [name for name in needed if name not in given]:
+            raise OptionError(f"a prediction has no {missing[0]!r}, which scoring on this loader needs")
+        if not isinstance(prediction, Mapping):
+            return prediction
+        return {name: values for name, values in prediction.items() if self._shapes.get(name, True)}
+
+    def add(self, predictions: Sequence[Prediction]) -> None:
+        """Take the predictions for the batch just yielded, in the form that `loader.to_coco` takes."""
+        if not isinstance(predictions, Sequence | torch.Tensor | np.ndarray):
+            raise OptionError(f"predictions must list one item for each image, not be {type(predictions).__name__}")
+        self._results += self._loader.to_coco([self._wanted(each) for each in predictions])
+        self._image_ids += [each["image_id"] for each in self._loader.to_coco([self._any_object] * len(predictions))]
+
+    def compute(self) -> dict[str, float]:
+        """The scores, from 0 to 100, of the images added since the last call. Call it on every rank."""
+        own, self._results, self._image_ids = (self._results, self._image_ids), [], []
+        with _joined(self._loader) as job:
+            parts = job.on_each(lambda: own)
+            image_ids = [image_id for _, part in parts for image_id in part]
+            if len(set(image_ids)) < len(image_ids):
+                raise OptionError("an image was added twice; call compute() after each pass")
+            # Equal scores are ranked in the order of the images, whichever ranks saw them.
+            self.results = sorted((each for part, _ in parts for each in part), key=lambda each: each["image_id"])
+            return job.on_first(lambda: self._scores(image_ids))
+
+    def _scores(self, image_ids: list[Id]) -> dict[str, float]:
+        if not image_ids:
+            raise OptionError("no predictions were added")
+        if not all(math.isfinite(each["score"] + sum(each["bbox"])) for each in self.results):
+            raise OptionError("the model's boxes or scores hold NaN or infinity, so they cannot be scored")
+        truth = self._loader.ground_truth()
+        if not truth.anns:
+            raise DataError("the validation shards have no objects to detect")
+        scores: dict[str, float] = {}
+        for kind in self._kinds:
+            values = self._mean_precisions(truth, image_ids, kind) if self.results else (0.0, 0.0)
+            scores |= {_PREFIXES[kind] + name: value for name, value in zip(("mAP", "mAP50"), values, strict=True)}
+        return scores
+
+    def _mean_precisions(self, truth: COCO, image_ids: list[Id], kind: str) -> tuple[float, ...]:
+        results = [dict(each) for each in self.results]  # pycocotools writes into them
+        if kind == "keypoints":
+            self._check_sigmas(max(len(each["keypoints"]) for each in results) // 3)
+        with contextlib.redirect_stdout(io.StringIO()):
+            evaluation = COCOeval(truth, truth.loadRes(results), kind)
+            evaluation.params.imgIds, evaluation.params.kpt_oks_sigmas = image_ids, self._sigmas
+            evaluation.evaluate()
+            evaluation.accumulate()
+            evaluation.summarize()
+        return tuple(100 * float(value) if value >= 0 else math.nan for value in evaluation.stats[:2])
+
+
+def validate(
+    model: torch.nn.Module,
+    loader: DetectionLoader,
+    detect: Callable[[torch.nn.Module, Any], Sequence[Prediction]],
+    scores: CocoScores,
+) -> dict[str, float]:
+    """One whole pass, with rank 0's batch-norm statistics. If one rank fails, all do."""
+    model = models.unwrapped(model)
+
+    def add_all() -> None:
+        for batch in loader:
+            scores.add(detect(model, batch))
+
+    with _joined(loader) as job, models.evaluating(model), models.first_ranks_buffers(model, job):
+        job.on_each(add_all)
+    return scores.compute()

@@ -1,0 +1,85 @@
+"""torchvision's detectors: Faster, Mask and Keypoint R-CNN, RetinaNet, FCOS and SSD."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeVar
+
+import torch
+
+from gses_stream.augment.composing import OneOf
+from gses_stream.augment.mixing import Mosaic
+from gses_stream.augment.scaling import Affine, Resize, ScaleJitter
+from gses_stream.errors import OptionError
+from gses_stream.evaluate.detection import _foreground_class_count
+from gses_stream.loaders.detection import DetectionLoader
+from gses_stream.trainers import checks
+from gses_stream.trainers.extras import from_extra
+from gses_stream.trainers.scores import CocoScores, validate
+
+with from_extra("cpu"):
+    from torchvision.models.detection.transform import GeneralizedRCNNTransform
+
+__all__ = ["adapt", "evaluate"]
+
+_Model = TypeVar("_Model", bound=torch.nn.Module)
+
+
+class _Transform(GeneralizedRCNNTransform):  # type: ignore[misc]
+    """torchvision's own switch for this is private, and holds in training only."""
+
+    def __init__(self, own: Any, resizes_in_training: bool, resizes_in_evaluation: bool) -> None:
+        super().__init__(own.min_size, own.max_size, own.image_mean, own.image_std, own.size_divisible)
+        self.resizes_in_training, self.resizes_in_evaluation = resizes_in_training, resizes_in_evaluation
+        self.train(own.training)
+
+    def resize(self, image: torch.Tensor, target: Any = None) -> Any:
+        resizes = self.resizes_in_training if self.training else self.resizes_in_evaluation
+        return super().resize(image, target) if resizes else (image, target)
+
+
+def _scales(operators: Iterable[object]) -> bool:
+    return any(
+        any(map(_scales, each.choices))
+        if isinstance(each, OneOf)
+        else isinstance(each, Resize | ScaleJitter | Affine | Mosaic)
+        for each in operators
+    )
+
+
+def _leaves_scale_open(loader: DetectionLoader) -> bool:
+    return loader.size is None and not _scales(loader.augment)
+
+
+def _check_fit(model: torch.nn.Module, loader: DetectionLoader, *, train: bool) -> None:
+    checks.check_role(loader, train=train)
+    checks.check_format(loader, "torchvision")
+    count = _foreground_class_count(model)
+    checks.check_class_count(loader, None if count is None else count + 1, "num_classes")
+
+
+def adapt(model: _Model, train: DetectionLoader, val: DetectionLoader | None = None) -> _Model:
+    """Check that the model fits the loaders, and stop it resizing images whose scale a loader has set.
+
+    The model is changed in place, before it is wrapped. Its state dict stays that of a plain model.
+    """
+    transform: Any = getattr(model, "transform", None)
+    if not isinstance(transform, GeneralizedRCNNTransform):
+        raise OptionError(f"adapt takes one of torchvision's detectors, unwrapped, not a {type(model).__name__}")
+    _check_fit(model, train, train=True)
+    for head, option in (("mask_predictor", "masks"), ("keypoint_predictor", "keypoints")):
+        if getattr(getattr(model, "roi_heads", None), head, None) is not None and not getattr(train, option):
+            raise OptionError(f"this model learns {option}, so the training loader needs {option}=True")
+    if val is not None:
+        _check_fit(model, val, train=False)
+        checks.check_same_classes(train, val)
+    if transform.fixed_size is None:  # SSD's heads fit one size only
+        model.transform = _Transform(transform, _leaves_scale_open(train), val is None or _leaves_scale_open(val))
+    return model
+
+
+def evaluate(
+    model: torch.nn.Module, loader: DetectionLoader, *, keypoint_sigmas: Sequence[float] | None = None
+) -> dict[str, float]:
+    """COCO's scores over all ranks' images. Call it on every rank, with the model or its distributed wrapper."""
+    _check_fit(model, loader, train=False)
+    scores = CocoScores(loader, keypoint_sigmas=keypoint_sigmas)
+    return validate(model, loader, lambda detector, batch: detector(batch[0]), scores)

@@ -1,0 +1,41 @@
+"""Train a YOLO model with GSES, under Ultralytics' trainer. Ultralytics is under the AGPL.
+
+    python pipelines/train_yolo.py shards/train shards/val --model yolo11n.pt epochs=100 device=0,1
+
+Settings are Ultralytics' own. To carry on from a run's last epoch, pass its weights/last.pt and resume=True.
+"""
+
+import argparse
+import sys
+from pathlib import Path
+
+import yaml
+from ultralytics import YOLO
+
+import gses_stream as gs
+from gses_stream.trainers.ultralytics import trainer_for
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("train", type=Path, help="the training shards")
+    parser.add_argument("val", type=Path, help="the validation shards")
+    parser.add_argument("settings", nargs="*", metavar="NAME=VALUE")
+    parser.add_argument("--model", default="yolo11n.pt", help="weights, or a YAML to start from scratch")
+    given = parser.parse_intermixed_args()
+    if not all("=" in each for each in given.settings):
+        parser.error("a setting has the form NAME=VALUE")
+    return given
+
+
+def main(given: argparse.Namespace) -> None:
+    settings = {name: yaml.safe_load(value) for name, value in (each.split("=", 1) for each in given.settings)}
+    model = YOLO(given.model)
+    model.train(trainer=trainer_for(model, given.train, given.val, augment=[gs.GSES()]), **settings)
+
+
+if __name__ == "__main__":
+    try:
+        main(parse_arguments())
+    except gs.GsesError as error:
+        sys.exit(f"error: {error}")

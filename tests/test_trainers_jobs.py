@@ -1,0 +1,136 @@
+"""Ultralytics, and every trainer on two ranks that are a step apart in validation."""
+
+import contextlib
+import csv
+import functools
+import json
+import math
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import trainer_runs as runs
+from trainer_runs import EPOCHS, STEPS
+
+import gses_stream as gs
+from gses_stream.trainers import yolo_settings
+from gses_stream.trainers.torchvision import evaluate
+
+
+@pytest.fixture(scope="module")
+def shards(tmp_path_factory):
+    return runs.dataset(tmp_path_factory)
+
+
+def reports_of(job, shards, out):
+    command = [sys.executable, Path(__file__).with_name("trainer_jobs.py"), job, shards, out]
+    with subprocess.Popen(command, cwd=out, env=runs.job_environment(out), start_new_session=True) as process:
+        try:
+            assert process.wait(400) == 0
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)  # a rank that hangs
+    return [json.loads(path.read_text()) | {"out": out} for path in sorted(out.glob("report-*.json"))]
+
+
+@pytest.fixture(scope="module")
+def yolo(shards, tmp_path_factory):
+    return reports_of("yolo", shards, tmp_path_factory.mktemp("yolo"))[0]
+
+
+@pytest.fixture(scope="module")
+def ranks(shards, tmp_path_factory):
+    return reports_of("two_ranks", shards, tmp_path_factory.mktemp("ranks"))
+
+
+def results(report, name):
+    return list(csv.DictReader((report["out"] / name / "results.csv").read_text().splitlines()))
+
+
+def test_yolo_trains_closes_the_mosaic_and_resumes_at_its_last_epoch(yolo, shards):
+    train, val = runs.yolo_loaders(shards)
+    steps = runs.plain_steps(train, 3)
+    assert yolo["before"]["steps"] == steps[: STEPS + 2]
+    assert yolo["after"]["steps"] == steps[STEPS:]
+    assert yolo["after"]["validated"] == runs.plain_images(val) * 3  # two epochs, and the best weights
+    assert [row["epoch"] for row in results(yolo, "detect")] == ["1", "2", "3"]
+
+
+@pytest.mark.parametrize(("task", "loss"), [("detect", "box"), ("segment", "seg"), ("pose", "pose")])
+def test_yolo_learns_and_validates_each_task(task, loss, yolo):
+    row = results(yolo, task)[-1]
+    assert all(0 < float(row[f"{part}/{loss}_loss"]) < math.inf for part in ("train", "val"))
+    assert (yolo["out"] / task / "weights/best.pt").exists()
+
+
+def test_yolo_gets_the_chosen_classes_and_scores_right_answers_fully(yolo, shards):
+    assert yolo["names"] == {"0": "green", "1": "red"}
+    assert yolo["right answers"] > 0.99
+    labels = gs.Labels(classes=["green", "red"])
+    with gs.DetectionLoader(shards, batch_size=1, train=False, format="detr", labels=labels, device="cpu") as loader:
+        for found, batch in zip(yolo["labels"], loader, strict=True):
+            assert np.ravel(found["cls"]).tolist() == batch["labels"][0]["class_labels"].tolist()
+            np.testing.assert_allclose(np.reshape(found["bboxes"], (-1, 4)), batch["labels"][0]["boxes"], atol=1e-6)
+
+
+@pytest.mark.parametrize("setting", ["copy_paste", "classes", "batch"])
+def test_yolo_refuses_settings_that_it_would_ignore(setting, yolo):
+    assert yolo[setting].startswith(f"{setting}=") and "not supported" in yolo[setting]
+
+
+def test_yolos_settings_shape_the_recipe():
+    warp = {"degrees": 5, "shear": 2, "translate": 0.2}
+    shares = {"mosaic": 0.8, "mixup": 0.3, "hsv_h": 0.1, "hsv_s": 0.2, "hsv_v": 0.3, "fliplr": 0.4, "flipud": 0.6}
+    assert yolo_settings.recipe(SimpleNamespace(imgsz=96, scale=0.25, **warp, **shares)) == [
+        gs.Mosaic(size=96, p=0.8),
+        gs.Affine(size=96, scale=(0.75, 1.25), **warp),
+        gs.MixUp(p=0.3),
+        gs.HSVJitter(hue=0.1, saturation=0.2, value=0.3),
+        gs.Flip(p=0.4),
+        gs.recipes.yolo()[-1],
+        gs.VerticalFlip(p=0.6),
+    ]
+
+
+def assert_as_one_process(ranks, name, loaders, steps=slice(None), epochs=EPOCHS, validations=EPOCHS):
+    """Ranks take turns, so interleaving them gives one process's order. An epoch ends with one repeat."""
+    first, second = (rank[name] for rank in ranks)
+    expected = runs.plain_steps(loaders[0], epochs)[steps]
+    for alone, own, other in zip(expected, first["steps"], second["steps"], strict=True):
+        assert own == alone[::2] and len(other) == len(own) and other[: len(alone) // 2] == alone[1::2]
+    images = runs.plain_images(loaders[1])
+    assert [first["validated"], second["validated"]] == [images[::2] * validations, images[1::2] * validations]
+
+
+def test_torchvision_on_two_ranks(ranks, shards):
+    loaders = functools.partial(runs.loaders, shards, device="cpu")
+    assert_as_one_process(ranks, "torchvision crashed", loaders(), slice(2), validations=0)
+    assert_as_one_process(ranks, "torchvision resumed", loaders(), slice(2, None))
+    val = loaders()[1]
+    assert ranks[0]["oracle"] == ranks[1]["oracle"] == evaluate(runs.Oracle(val, runs.is_even), val)
+    assert "rank 1 failed with ZeroDivisionError" in ranks[0]["failure"]
+
+
+def test_lightning_on_two_ranks(ranks, shards):
+    assert_as_one_process(ranks, "lightning", runs.loaders(shards, device="cpu"))
+    assert_as_one_process(ranks, "lightning resumed", runs.loaders(shards, device="cpu"), slice(2, None))
+    for rank in ranks:
+        assert rank["lightning"]["scores"] == pytest.approx([rank["oracle"]["mAP"]] * EPOCHS)
+        assert "samples would be lost or repeated" in rank["early loader"]
+
+
+@pytest.mark.parametrize("kind", runs.DETR_RECIPES)
+def test_hugging_face_on_two_ranks(kind, ranks, shards):
+    assert_as_one_process(ranks, kind, runs.detr_loaders(shards, kind, device="cpu"))
+    assert_as_one_process(ranks, f"{kind} resumed", runs.detr_loaders(shards, kind, device="cpu"), slice(2, None))
+    assert len(ranks[0][kind]["scores"]) == EPOCHS and ranks[0][kind]["scores"] == ranks[1][kind]["scores"]
+
+
+def test_yolo_on_two_ranks(ranks, shards):
+    assert_as_one_process(ranks, "yolo", runs.yolo_loaders(shards), epochs=3, validations=3)
+    assert ranks[0]["yolo's right answers"] > 0.99

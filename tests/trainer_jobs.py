@@ -1,0 +1,134 @@
+"""Runs that need processes of their own: Ultralytics patches Pillow and torch, and ranks need a process each.
+
+python trainer_jobs.py JOB SHARDS OUT
+"""
+
+import functools
+import json
+import os
+import sys
+from pathlib import Path
+from unittest import mock
+
+import torch
+import torch.distributed as dist
+import trainer_runs as runs
+
+import gses_stream as gs
+
+
+def refusal(work):
+    try:
+        work()
+    except gs.GsesError as error:
+        return str(error)
+    return "accepted"
+
+
+def run_yolo(shards, out, model, crash_at=None, **settings):
+    pairs = [f"{name}={value}" for name, value in (runs.YOLO_SETTINGS | settings).items()]
+    with runs.watched_yolo(runs.Seen(crash_at)) as seen:
+        runs.run_program("train_yolo.py", shards, shards, f"--model={model}", "batch=4", f"project={out}", *pairs)
+    return seen.as_json()
+
+
+def score_of_right_answers(trainer):
+    """What Ultralytics' validator makes of the boxes that the stored labels predict."""
+    truth, loader = trainer.test_loader.loader.ground_truth(), trainer.test_loader.loader
+
+    def answers(_):
+        for sample in loader.last_samples:
+            objects = truth.imgToAnns[sample.image_id]
+            corners = torch.tensor([each["bbox"] for each in objects]).reshape(-1, 2, 2).cumsum(1).numpy()
+            yield {
+                "bboxes": torch.tensor(sample.move.move_points(corners)).reshape(-1, 4).float(),
+                "conf": torch.ones(len(objects)),
+                "cls": torch.tensor([float(loader.class_ids.index(each["category_id"])) for each in objects]),
+            }
+
+    with mock.patch.object(trainer.validator, "postprocess", lambda found: list(answers(found))):
+        return (trainer.validator(trainer) or {}).get("metrics/mAP50-95(B)")
+
+
+def yolo(shards, out):
+    tiny = runs.tiny_yolo(out, "detect")
+    report = {
+        "before": run_yolo(shards, out, tiny, crash_at=runs.STEPS + 2, name="detect"),
+        "after": run_yolo(shards, out, out / "detect/weights/last.pt", resume=True),
+    }
+    for task in ("segment", "pose"):
+        report[task] = run_yolo(shards, out, runs.tiny_yolo(out, task), name=task, epochs=1, cls_pw=0.5)
+    for name, value in {"copy_paste": 0.5, "classes": [0], "batch": -1}.items():
+        report[name] = refusal(functools.partial(run_yolo, shards, out, tiny, **{name: value}))
+    changes = {"yolo11n.pt": tiny, "augment=": "labels=labels, augment=", "epochs=100": "**settings"}
+    settings = runs.YOLO_SETTINGS | {"epochs": 1, "batch": 4, "project": out}
+    chosen = gs.Labels(classes=["green", "red"])
+    model = runs.run_example("Ultralytics", shards, out, changes, labels=chosen, settings=settings)["model"]
+    labels = model.trainer.train_loader.dataset.labels
+    report["labels"] = [{name: values.tolist() for name, values in each.items()} for each in labels]
+    return report | {"names": model.names, "right answers": score_of_right_answers(model.trainer)}
+
+
+def yolo_on_two_ranks(shards, out):
+    """Ultralytics ties its ranks to GPUs, so the steps that pick one are left out. The rest is its own."""
+    from ultralytics import YOLO
+
+    from gses_stream.trainers.ultralytics import trainer_for
+
+    folder = out / f"yolo-{dist.get_rank()}"
+    folder.mkdir()
+    tiny = runs.tiny_yolo(folder, "detect")
+    settings = runs.YOLO_SETTINGS | {"model": str(tiny), "batch": 4, "project": str(folder)}
+    trainer = trainer_for(YOLO(tiny), shards, shards, augment=runs.GSES)(overrides=settings)
+    trainer.world_size = 2
+    wrap = torch.nn.parallel.DistributedDataParallel.__init__
+    with (
+        mock.patch.multiple(trainer, _setup_ddp=mock.DEFAULT, final_eval=mock.DEFAULT),
+        mock.patch.object(
+            torch.nn.parallel.DistributedDataParallel,
+            "__init__",
+            lambda self, model, device_ids, **options: wrap(self, model, **options),
+        ),
+        runs.watched_yolo(runs.Seen()) as seen,
+    ):
+        trainer.train()
+    return {"yolo": seen.as_json(), "yolo's right answers": score_of_right_answers(trainer)}
+
+
+def two_ranks(shards, out):
+    """Lightning starts the second process, with none of torchrun's variables but WORLD_SIZE and LOCAL_RANK."""
+    from gses_stream.trainers.torchvision import evaluate
+
+    early = runs.loaders(shards)[0]
+    fit = functools.partial(runs.run_lightning, shards, out / "lightning", 2, devices=2, strategy="ddp")
+    seen = {"lightning": fit(saving={"every_n_train_steps": 1})}
+    seen["lightning resumed"] = fit(resume=out / "lightning/step=2.ckpt", saving={"every_n_epochs": 0})
+    report = {"early loader": refusal(lambda: fit(train=early))}
+
+    rank = dist.get_rank()
+    os.environ |= {"RANK": str(rank), "WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2"}
+    seen["torchvision crashed"] = runs.run_torchvision(shards, out / "torchvision", "maskrcnn", 2, crash_at=2)
+    dist.barrier()
+    seen["torchvision resumed"] = runs.run_torchvision(shards, out / "torchvision", "maskrcnn", 2)
+    val = runs.loaders(shards, 2)[1]
+    report["oracle"] = evaluate(runs.Oracle(val, runs.is_even), val)
+    broken = runs.Oracle(val, lambda _: 1 // (1 - rank))
+    try:
+        evaluate(broken, val)
+    except (gs.GsesError, ZeroDivisionError) as error:
+        report["failure"] = str(error)
+
+    for kind in runs.DETR_RECIPES:
+        train = functools.partial(runs.run_hugging_face, shards, kind=kind, batch_size=2, ddp_backend="gloo")
+        seen[kind], _ = train(out / kind)
+        dist.barrier()
+        seen[f"{kind} resumed"], _ = train(out / "again" / kind, resume=out / kind / "checkpoint-2")
+    return report | {name: each.as_json() for name, each in seen.items()} | yolo_on_two_ranks(shards, out)
+
+
+if __name__ == "__main__":
+    job, shards, out = sys.argv[1], *map(Path, sys.argv[2:])
+    report = {"yolo": yolo, "two_ranks": two_ranks}[job](shards, out)
+    (out / f"report-{os.environ.get('RANK', 0)}.json").write_text(json.dumps(report))
+    if dist.is_initialized():
+        dist.barrier()
