@@ -92,6 +92,8 @@ def posed(folder, category, count=3):
         ({"keypoints": ["ear_l", "ear_r", "tail"]}, None, [1, 0, 2]),
         ({"keypoints": ["lhip", "rhip", "lip"]}, None, [1, 0, 2]),
         ({"keypoints": ["top left", "tip", "top right"]}, None, [2, 1, 0]),
+        ({"keypoints": ["front_left", "front_light", "front_right"]}, None, [2, 1, 0]),
+        ({"keypoints": ["LEFTEYE", "NOSE", "RIGHTEYE"]}, None, [2, 1, 0]),
         ({"keypoints": POINTS, "flip_idx": [1, 0, 2]}, None, [1, 0, 2]),
         ({"keypoints": ["0", "1", "2"]}, [0, 1, 2], [0, 1, 2]),
         ({}, [2, 1, 0], [2, 1, 0]),
@@ -114,6 +116,26 @@ def test_keypoints_are_never_flipped_on_a_guess(tmp_path, category):
             gs.DetectionLoader(shards, batch_size=1, keypoints=True, augment=[flip])
     _, (target,) = one_batch(shards, keypoints=True, augment=[gs.Flip(p=0)])
     assert target["keypoints"][0, :, 0].tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize("pair", [("wheel_fl_hub", "wheel_fr_hub"), ("frontleft", "frontright"), ("FL_paw", "FR_paw")])
+def test_a_side_within_a_name_is_swapped_with_the_plain_ones(tmp_path, pair):
+    shards = posed(tmp_path, {"keypoints": ["left_lamp", "right_lamp", *pair, "roll_bar"]}, count=5)
+    _, (target,) = one_batch(shards, keypoints=True, augment=[gs.Flip(p=1)])
+    assert (29 - target["keypoints"][0, :, 0]).tolist() == [1, 0, 3, 2, 4]
+
+
+def test_a_class_that_does_not_name_its_keypoints_beside_one_that_does(tmp_path):
+    objects = [
+        BOX | {"category_id": 7, "keypoints": [4, 5, 1, 6, 7, 2]},
+        BOX | {"category_id": 90, "keypoints": [0] * 9},
+    ]
+    scenes = Scenes(tmp_path).add("a.png", BLANK, objects)
+    scenes.coco["categories"][0]["keypoints"], scenes.coco["categories"][1]["keypoints"] = POINTS, []
+    _, (target,) = one_batch(scenes.convert().shards, keypoints=True)
+    assert target["keypoints"].tolist() == [[[4, 5, 1], [6, 7, 2], [0, 0, 0]], [[0, 0, 0]] * 3]
+    with pytest.raises(gs.OptionError, match="'green' have no flip_idx"):
+        one_batch(scenes.shards, keypoints=True, augment=[gs.Flip()])
 
 
 def test_classes_with_fewer_keypoints_are_padded(tmp_path):
@@ -227,6 +249,20 @@ def test_a_person_without_keypoints_costs_nothing_when_fed_back(tmp_path):
     scenes.coco["categories"][0]["keypoints"] = POINTS
     with gs.DetectionLoader(scenes.convert().shards, batch_size=1, train=False, keypoints=True) as loader:
         assert mean_ap(loader.ground_truth(), fed_back(loader), "keypoints") == pytest.approx(1)
+
+
+def test_a_class_without_keypoints_keeps_its_score(tmp_path):
+    scenes = Scenes(tmp_path).add("a.png", BLANK, [BOX | {"category_id": 7}])
+    scenes.coco["categories"][0]["keypoints"] = POINTS
+    with gs.DetectionLoader(scenes.convert().shards, batch_size=1, train=False, keypoints=True) as loader:
+        assert [result["score"] for result in fed_back(loader)] == [1]
+
+
+@pytest.mark.parametrize("mode", ["append", "replace"])
+def test_an_image_that_gses_repeats_gives_its_results_once(data, mode):
+    augment = [gs.GSES(distortions=["contrast"], mode=mode)]
+    with gs.DetectionLoader(data.shards, batch_size=5, augment=augment) as loader:
+        assert len(fed_back(loader)) == len(data.coco["annotations"])
 
 
 def voc_and_yolo(folder):

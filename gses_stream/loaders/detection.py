@@ -118,7 +118,7 @@ class DetectionLoader(Loader[DetectionSample]):
         mirrors = any(map(may_mirror, self.augment))
         poses = find_poses(self._data, categories, mirrors, self.labels.flip_idx) if keypoints else None
         self._labelling = Labelling(self._selection, self.labels.keep_crowds, self._operator(BoxFilter), masks, poses)
-        self._translator = Translator(self._data, self._labelling, self._share.plan.subset, self._form.stride)
+        self._translator = Translator(self._data, self._labelling, self._share.plan, self._form.stride)
         self._mixing_stops: int | None = None
 
     @functools.cached_property

@@ -18,6 +18,7 @@ from gses_stream.frames import Window
 from gses_stream.kernels.cpu import CPU
 from gses_stream.loaders.detection_objects import Labelling
 from gses_stream.loaders.detection_samples import DetectionSample, Size, canvas_sizes
+from gses_stream.plan import Plan
 from gses_stream.records import Id
 from gses_stream.store.mixture import Mixture
 
@@ -77,10 +78,9 @@ def _of_one_type(ids: Sequence[Id]) -> bool:
 
 
 class Translator:
-    def __init__(
-        self, data: Mixture, labelling: Labelling, subset: NDArray[np.integer] | None, stride: int | None
-    ) -> None:
-        self._data, self._labelling, self._subset, self._stride = data, labelling, subset, stride
+    def __init__(self, data: Mixture, labelling: Labelling, plan: Plan, stride: int | None) -> None:
+        self._data, self._labelling, self._stride = data, labelling, stride
+        self._subset, self._appends = plan.subset, plan.appends
         selection = labelling.selection
         ids = [category["id"] for category in selection.categories]
         self._category_ids = ids if _of_one_type(ids) else [*map(str, ids)]
@@ -145,9 +145,15 @@ class Translator:
                 result["segmentation"] = _stored_mask(columns["masks"][row], sample)
             if "keypoints" in columns:
                 result["keypoints"] = self._stored_keypoints(columns["keypoints"][row], place, sample)
-                if not any(result["keypoints"]):  # an unlabelled person, fed back, must not outrank a match
+                # An unlabelled person, fed back, must not outrank a match. Some classes have no keypoints to label.
+                if result["keypoints"] and not any(result["keypoints"]):
                     result["score"] = 0.0
             yield result
+
+    def _is_repeat(self, sample: DetectionSample) -> bool:
+        """An image's second results would count as false positives."""
+        is_appended = self._appends and sample.distortion is not None
+        return sample.padding or is_appended or self._data.first_number(sample.number) != sample.number
 
     def results(self, predictions: Sequence[Prediction], samples: Sequence[DetectionSample]) -> list[dict[str, Any]]:
         if isinstance(predictions, Mapping) or len(predictions) != len(samples):
@@ -156,7 +162,7 @@ class Translator:
         return [
             result
             for prediction, sample, canvas in zip(predictions, samples, canvases, strict=True)
-            if not sample.padding and self._data.first_number(sample.number) == sample.number
+            if not self._is_repeat(sample)
             for result in self._results(prediction, sample, canvas)
         ]
 

@@ -1,5 +1,6 @@
 """How many keypoints each class has, and which of them trade places in a mirror."""
 
+import contextlib
 import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -7,12 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gses_stream.errors import DataError, OptionError
+from gses_stream.errors import OptionError, SampleError
 from gses_stream.loaders.annotations import annotations_in
 from gses_stream.store.mixture import Mixture
 
 _WORDS = re.compile(r"left|right|[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[0-9]+")
 _OTHER_SIDE = {"left": "right", "right": "left", "l": "r", "r": "l"}
+_SIDES = re.compile("|".join(_OTHER_SIDE))
 _SAMPLES_TO_PEEK_AT = 64
 
 
@@ -31,12 +33,14 @@ def _order_by_names(names: Sequence[object]) -> list[int] | None:
     places = {"_".join(words): place for place, words in enumerate(spelled)}
     if len(places) < len(names):
         return None
+    # Guesses keep to these, or "front_light" would take "front_right" for its counterpart.
+    unsided = {name: place for name, place in places.items() if _OTHER_SIDE.keys().isdisjoint(spelled[place])}
     order = []
     for (name, place), words in zip(places.items(), spelled, strict=True):
         other = "_".join(_OTHER_SIDE.get(word, word) for word in words)
-        if other == name:  # perhaps "lhip" or "earl"
-            guesses = _OTHER_SIDE.get(name[:1], "?") + name[1:], name[:-1] + _OTHER_SIDE.get(name[-1:], "?")
-            order.append(next((places[guess] for guess in guesses if guess in places), place))
+        if other == name:  # perhaps "lhip", "frontleft" or "fl_wheel"
+            guesses = (name[: at.start()] + _OTHER_SIDE[at[0]] + name[at.end() :] for at in _SIDES.finditer(name))
+            order.append(next((unsided[guess] for guess in guesses if guess in unsided), place))
         elif other in places:
             order.append(places[other])
         else:
@@ -72,13 +76,16 @@ def _mirror_orders(
     return orders
 
 
-def _unnamed_count(data: Mixture) -> int:
-    """For exports whose categories don't list their keypoints."""
-    members = data.read_members(np.arange(min(len(data), _SAMPLES_TO_PEEK_AT)), "labels")
-    try:
-        return max((len(each.numbers()) // 3 for member in members for each in annotations_in(member)), default=0)
-    except ValueError as error:
-        raise DataError(f"{data.place} has unusable keypoints: {error}") from error
+def _peeked_counts(data: Mixture, labelled_only: bool) -> NDArray[np.intp]:
+    """For each of the dataset's classes, the most keypoints that an object of the first samples has."""
+    counts = np.zeros(len(data.classes), np.intp)
+    for number in range(min(len(data), _SAMPLES_TO_PEEK_AT)):
+        with contextlib.suppress(SampleError, ValueError):  # a bad sample is dealt with when its turn comes
+            listed = annotations_in(data.read_members([number], "labels")[0])
+            for label, annotation in zip(data.objects_of([number])[0]["label"], listed, strict=True):
+                if any(numbers := annotation.numbers()) or not labelled_only:
+                    counts[label] = max(counts[label], len(numbers) // 3)
+    return counts
 
 
 def find_poses(
@@ -86,7 +93,10 @@ def find_poses(
 ) -> Poses:
     counts = [len(category.get("keypoints") or ()) for category in classes]
     if not any(category.get("keypoints") for category in data.classes):
-        counts = [_unnamed_count(data)] * len(classes)
+        counts = [int(_peeked_counts(data, labelled_only=False).max(initial=0))] * len(classes)
+    elif not all(counts):  # some exports name the keypoints of only some classes
+        peeked = _peeked_counts(data, labelled_only=True)
+        counts = [count or int(peeked[data.classes.index(each)]) for each, count in zip(classes, counts, strict=True)]
     if not any(counts):
         raise OptionError(f"keypoints=True, but the chosen classes of {data.place} have no keypoints")
     if mirrors:
