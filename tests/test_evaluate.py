@@ -58,6 +58,13 @@ class Lightness(nn.Module):
         return torch.stack([-margin, margin], 1)
 
 
+class OtherLightness(Lightness):
+    """Has the same weights, and the same score on clean images."""
+
+    def forward(self, images):
+        return super().forward(images.amax((2, 3), keepdim=True))
+
+
 def patches(image):
     """Each painted patch that can still be seen, as its channel and a box that is a little too wide."""
     for channel in range(3):
@@ -178,6 +185,7 @@ def test_an_interrupted_run_carries_on(greys, tmp_path):
     ("change", "message"),
     [
         ({"model": Lightness(0.5001)}, "weights is"),
+        ({"model": OtherLightness()}, "layers is"),
         ({"shards": None}, "dataset is"),
         ({"seed": 1}, "seed is 1 against 0"),
         ({"size": 16}, "size is 16 against None"),
@@ -237,6 +245,7 @@ def test_two_runs_are_compared_and_their_names_stay_text(greys, tmp_path):
         ({"model": lambda images: images}, "torch.nn.Module"),
         ({"predict": lambda _, batch: torch.zeros(len(batch[0]), 1000)}, "2 classes"),
         ({"predict": lambda _, batch: torch.full((len(batch[0]), 2), torch.nan)}, "NaN"),
+        ({"predict": lambda _, batch: batch[1] + 1}, "the label 2 was predicted"),
         ({"augment": [gs.GSES(mode="replace")]}, "must not distort"),
         ({"train": True}, "no train="),
         ({"max_bad_samples": 1}, "no max_bad_samples="),
@@ -249,6 +258,20 @@ def test_two_runs_are_compared_and_their_names_stay_text(greys, tmp_path):
 def test_what_would_give_a_wrong_score_is_refused(greys, options, message):
     with pytest.raises(gs.OptionError, match=message):
         gs.robustness(**{"model": Lightness(), "shards": greys} | ONE_CELL | options)
+
+
+def test_a_repeated_dataset_is_refused(greys):
+    with pytest.raises(gs.OptionError, match="without repeats"):
+        gs.robustness(Lightness(), {greys: 2}, **ONE_CELL)
+
+
+def test_a_classifier_may_name_no_class(greys):
+    assert gs.robustness(Lightness(), greys, predict=lambda _, batch: batch[1] - 1, **ONE_CELL).clean == {"top-1": 0}
+
+
+def test_a_run_carries_on_with_the_model_compiled(greys, tmp_path):
+    first = gs.robustness(Lightness(), greys, out=tmp_path, **ONE_CELL)
+    assert gs.robustness(torch.compile(Lightness(), backend="eager"), greys, out=tmp_path, **ONE_CELL) == first
 
 
 def test_a_classifier_that_orders_the_classes_differently_is_refused(greys):
@@ -306,6 +329,8 @@ def test_a_torchvision_detector_is_scored_and_another_numbering_refused(scenes):
     for model in detector(91), LikeDetr("detr"):
         with pytest.raises(gs.OptionError, match=r"classes and the shards have 3.*source_ids=True"):
             gs.robustness(model, scenes.shards, **ONE_CELL)
+    with pytest.raises(gs.OptionError, match="3 classes, so it cannot predict the id 90"):
+        gs.robustness(detector(4), scenes.shards, labels=gs.Labels(source_ids=True), **ONE_CELL)
     with pytest.raises(gs.OptionError, match="'green' is the label 7 to the model, and 0"):
         gs.robustness(LikeDetr("detr"), scenes.shards, labels=gs.Labels(classes=["green"]), **ONE_CELL)
     with pytest.raises(gs.OptionError, match="pass predict="):

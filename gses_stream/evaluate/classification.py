@@ -18,6 +18,11 @@ def _guesses(output: Any, loader: ClassificationLoader) -> torch.Tensor:
     if not isinstance(output, torch.Tensor):
         raise OptionError(f"a classifier must return a tensor, not a {type(output).__name__}; {_REMEDY}")
     if output.shape == (count,) and not output.is_floating_point():
+        if (highest := int(output.max())) >= len(loader.classes):  # another numbering would only score low
+            raise OptionError(
+                f"the label {highest} was predicted, but this loader's run from 0 to {len(loader.classes) - 1}; "
+                f"{_REMEDY}, or -1 for none of them"
+            )
         return output
     if output.shape != (count, len(loader.classes)):
         raise OptionError(

@@ -91,7 +91,12 @@ class DetectionScorer(Scorer):
         is_stated = loader.labels.source_ids or loader.labels.classes
         if not is_stated and count not in (None, len(loader.classes)):
             raise OptionError(f"the model has {count} classes and the shards have {len(loader.classes)}; {_REMEDY}")
-        labels = map(int, loader.class_ids) if loader.labels.source_ids else range(len(loader.classes))
+        labels = [*map(int, loader.class_ids)] if loader.labels.source_ids else range(len(loader.classes))
+        if loader.labels.source_ids and count is not None and count < max(labels, default=0):
+            raise OptionError(
+                f"the model has {count} classes, so it cannot predict the id {max(labels)}; drop source_ids=True if "
+                "it was trained without, or else name only the classes that it knows in gs.Labels(classes=[...])"
+            )
         hugging_face.check_numbering(self._model, zip(labels, loader.classes, strict=True), _REMEDY)
 
     def metrics(self) -> list[str]:

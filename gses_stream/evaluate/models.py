@@ -32,6 +32,12 @@ def fingerprint(model: torch.nn.Module) -> str:
     return digest.hexdigest()
 
 
+def layers(model: torch.nn.Module) -> str:
+    """A fingerprint of the modules' classes, which tells apart models that have the same weights, or none."""
+    names = [type(module).__name__ for module in model.modules() if not hasattr(module, "_orig_mod")]
+    return xxhash.xxh3_64_hexdigest(" ".join(names).encode())
+
+
 @contextmanager
 def evaluating(model: torch.nn.Module) -> Iterator[None]:
     """Each module gets its own mode back, so that frozen batch norms stay frozen."""

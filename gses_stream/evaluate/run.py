@@ -127,7 +127,8 @@ def robustness(
             distortions=[each for each in grid.distortions if each not in HELD_OUT_DISTORTIONS],
             held_out=[each for each in grid.distortions if each in HELD_OUT_DISTORTIONS],
             severities=list(grid.severities),
-            settings=settings | {"backend": backend, "weights": models.fingerprint(network)},
+            settings=settings
+            | {"backend": backend, "weights": models.fingerprint(network), "layers": models.layers(network)},
         )
         first, *others = ranks.on_each(lambda: folder.identity(run) | {"out is given": place is not None})
         if found := next(filter(None, (differences(first, other) for other in others)), None):

@@ -35,6 +35,8 @@ class Scorer(ABC):
     ) -> None:
         if refused := [name for name in self._REFUSED if name in options]:
             raise OptionError(f"robustness takes no {refused[0]}= here: it scores every stored image, once")
+        if len(data) != sum(map(len, data.datasets)):
+            raise OptionError("robustness scores every stored image once, so list the datasets without repeats")
         self._model, self._shards, self._data, self._predict = model, shards, data, predict
         self._options = {"batch_size": self._BATCH_SIZE} | options | {"train": False, "world_size": 1}
         augment = self._options.pop("augment", None) or ()
