@@ -198,3 +198,10 @@ def test_closing_from_a_signal_handler_loses_no_batch(scenes):
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, previous)
+
+
+def test_datasets_that_mirror_their_keypoints_differently_do_not_mix(tmp_path):
+    for name, order in {"a": [0, 1], "b": [1, 0]}.items():
+        boxes_named(tmp_path / name, ["cat"], [{"id": 1, "name": "cat", "keypoints": ["0", "1"], "flip_idx": order}])
+    with pytest.raises(gs.DataError, match="flip_idx"):
+        gs.DetectionLoader([tmp_path / "a", tmp_path / "b"], batch_size=1)

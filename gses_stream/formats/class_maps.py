@@ -47,6 +47,10 @@ def with_pose(target: Class, category: Class) -> Class:
             f"the class {target['name']!r} has the keypoints {some_of(theirs)} in one place and {some_of(ours)} in "
             "another; give it the same ones, in the same order"
         )
+    if target.get("flip_idx") and category.get("flip_idx") and target["flip_idx"] != category["flip_idx"]:
+        raise DataError(
+            f"the class {target['name']!r} has one flip_idx in one place and another elsewhere; give it one"
+        )
     return target | {field: category[field] for field in _POSE_FIELDS if category.get(field) and not target.get(field)}
 
 
