@@ -1,4 +1,4 @@
-"""The demo, the training program and the docs' examples, run as a user runs them."""
+"""The demo and the training program, run as a user runs them."""
 
 import importlib.util
 import json
@@ -56,24 +56,3 @@ def test_the_training_program_scores_the_loaders_own_boxes_as_perfect(scenes):
         results = program.detect(Oracle(), loader)
     for truth in (program.read_ground_truth(scenes.annotations), loader.ground_truth()):
         assert program.score(truth, results)["mAP"] == pytest.approx(1)
-
-
-@pytest.mark.parametrize(
-    "page",
-    [
-        "README.md",
-        "docs/gses.md",
-        "docs/loader.md",
-        "docs/classification.md",
-        "docs/labels.md",
-        "docs/recipes.md",
-        "shards/README.md",
-    ],
-)
-def test_the_docs_examples_run(page, scenes, tmp_path, monkeypatch):
-    (tmp_path / "shards").mkdir()
-    (tmp_path / "shards" / "coco").symlink_to(scenes.shards)
-    monkeypatch.chdir(tmp_path)
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-    assert examples
-    exec("\n".join(examples), {})

@@ -15,4 +15,5 @@ pip install --quiet --force-reinstall --no-deps opencv-python-headless
 ruff check .
 ruff format --check .
 mypy
-pytest "$@"
+# Two workers suit a small machine and a single GPU alike. More threads in each would only get in the way.
+OMP_NUM_THREADS=1 pytest --numprocesses 2 --dist loadfile "$@"
