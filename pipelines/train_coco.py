@@ -2,17 +2,19 @@
 
     python pipelines/train_coco.py shards/train shards/val
 
-Start it with torchrun to train on several GPUs.
+It learns boxes, and masks or keypoints if the model has them. Start it with torchrun to train on several GPUs.
 """
 
 import argparse
 import contextlib
+import functools
 import io
 import json
 import math
 import os
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -20,10 +22,10 @@ import torch
 import torch.distributed as dist
 import torchvision
 from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
 from torch.nn.parallel import DistributedDataParallel
 
 import gses_stream as gs
+from gses_stream.trainers.torchvision import adapt, evaluate
 
 WARM_UP_STEPS = 500
 
@@ -36,9 +38,10 @@ def parse_arguments() -> argparse.Namespace:
         "annotations", type=Path, nargs="?", help="a COCO file to score on; default: the shards' labels"
     )
     models = torchvision.models.list_models(torchvision.models.detection)
-    box_models = [name for name in models if not name.startswith(("mask", "keypoint"))]
-    parser.add_argument("--model", default="fasterrcnn_resnet50_fpn", choices=box_models, metavar="NAME")
+    parser.add_argument("--model", default="fasterrcnn_resnet50_fpn", choices=models, metavar="NAME")
     parser.add_argument("--from-scratch", action="store_true", help="don't download ImageNet weights for the backbone")
+    parser.add_argument("--policy", choices=("hflip", "multiscale", "lsj", "ssd", "ssdlite"), help="default: flips")
+    parser.add_argument("--sigmas", type=float, nargs="+", help="one for each keypoint; default: COCO's 17")
     parser.add_argument("--epochs", type=int, default=12)
     parser.add_argument("--batch-size", type=int, default=4, help="on each rank")
     parser.add_argument("--lr", type=float, help="default: 0.02 for every 16 images of the global batch")
@@ -46,40 +49,50 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--tau", type=float, default=0.75)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--out", type=Path, default=Path("runs/coco"), help="a new folder for the weights and scores")
+    parser.add_argument("--resume", action="store_true", help="carry on from the checkpoint in --out, if it has one")
+    parser.add_argument("--save-every", type=int, default=1000, metavar="STEPS", help="0: only after each epoch")
     return parser.parse_args()
+
+
+def steps_done(loader: gs.DetectionLoader) -> int:
+    """From the loader's position, so that it holds after a resume with another batch size."""
+    return loader.epoch * len(loader) + int(loader.state_dict()["delivered"]) // (loader.batch_size * loader.world_size)
 
 
 def train_epoch(
     model: torch.nn.Module,
     loader: gs.DetectionLoader,
-    schedule: torch.optim.lr_scheduler.LRScheduler,
-    needs_two_images: bool,
+    optimizer: torch.optim.Optimizer,
+    arguments: argparse.Namespace,
+    save_checkpoint: Callable[[], None],
 ) -> float:
+    """The mean loss of the steps that were left in the epoch."""
+    peak_rate = arguments.lr or 0.02 * loader.batch_size * loader.world_size / 16
+    warm_up, steps = min(WARM_UP_STEPS, len(loader)), arguments.epochs * len(loader)
+    epoch, first = loader.epoch, steps_done(loader)
     model.train()
     total = torch.zeros((), device=loader.device)
-    for images, targets in loader:
-        if len(images) == 1 and needs_two_images:
+    for step, (images, targets) in enumerate(loader, first):
+        # SSDLite's batch norm needs two images, and an epoch's last batch may have one.
+        if len(images) == 1 and arguments.model.startswith("ssdlite"):
             images, targets = images * 2, targets * 2
+        share = min((step + 1) / warm_up, 1) * (1 + math.cos(math.pi * step / steps)) / 2
+        optimizer.param_groups[0]["lr"] = peak_rate * share
         loss = torch.stack(list(model(images, targets).values())).sum()
-        schedule.optimizer.zero_grad()
+        optimizer.zero_grad()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 10.0)
-        schedule.optimizer.step()
-        schedule.step()
+        optimizer.step()
         total += loss.detach()
-    return total.item() / len(loader)
+        # An epoch's last step is saved only once it has been scored.
+        if arguments.save_every and (step + 1) % arguments.save_every == 0 and loader.epoch == epoch:
+            save_checkpoint()
+    return total.item() / (step + 1 - first)
 
 
-@torch.inference_mode()
-def detect(model: torch.nn.Module, loader: gs.DetectionLoader) -> list[dict[str, Any]]:
-    """Every rank's detections as COCO results."""
-    model.eval()
-    results = [result for images, _ in loader for result in loader.to_coco(model(images))]
-    if not dist.is_initialized():
-        return results
-    gathered: list[Any] = [None] * loader.world_size
-    dist.all_gather_object(gathered, results)
-    return [result for part in gathered for result in part]
+def save(state: dict[str, Any], path: Path) -> None:
+    torch.save(state, path.with_suffix(".partial"))
+    path.with_suffix(".partial").replace(path)
 
 
 def read_ground_truth(path: Path) -> COCO:
@@ -91,32 +104,27 @@ def read_ground_truth(path: Path) -> COCO:
         annotation["bbox"] = [float(value) for value in annotation["bbox"]]
         annotation.setdefault("iscrowd", 0)
         annotation.setdefault("area", annotation["bbox"][2] * annotation["bbox"][3])
+        annotation.setdefault("num_keypoints", sum(shown > 0 for shown in (annotation.get("keypoints") or ())[2::3]))
     with contextlib.redirect_stdout(io.StringIO()):
         truth.createIndex()
     return truth
 
 
-def score(truth: COCO, results: list[dict[str, Any]]) -> dict[str, float]:
-    if not results:  # pycocotools cannot load an empty list
-        return {"mAP": 0.0, "mAP50": 0.0}
-    with contextlib.redirect_stdout(io.StringIO()):
-        evaluation = COCOeval(truth, truth.loadRes(results), "bbox")
-        evaluation.evaluate()
-        evaluation.accumulate()
-        evaluation.summarize()
-    return {"mAP": float(evaluation.stats[0]), "mAP50": float(evaluation.stats[1])}
-
-
 def main(arguments: argparse.Namespace) -> None:
-    augment: list[gs.GSES | gs.Flip] = [gs.GSES(p=arguments.p, tau=arguments.tau), gs.Flip()]
-    train = gs.DetectionLoader(arguments.train, batch_size=arguments.batch_size, augment=augment, seed=arguments.seed)
-    val = gs.DetectionLoader(arguments.val, batch_size=arguments.batch_size, train=False)
+    masks, keypoints = arguments.model.startswith("mask"), arguments.model.startswith("keypoint")
+    loader = functools.partial(gs.DetectionLoader, batch_size=arguments.batch_size, masks=masks, keypoints=keypoints)
+    recipe = gs.recipes.torchvision(arguments.policy) if arguments.policy else [gs.Flip()]
+    train = loader(arguments.train, augment=[gs.GSES(p=arguments.p, tau=arguments.tau), *recipe], seed=arguments.seed)
+    val = loader(arguments.val, train=False)
     stored = val.ground_truth()
     truth = read_ground_truth(arguments.annotations) if arguments.annotations else stored
+    checkpoint, log = arguments.out / "checkpoint.pt", arguments.out / "scores.jsonl"
+    resumes = arguments.resume and checkpoint.exists()
     if train.class_ids != val.class_ids:
         sys.exit(f"{arguments.train} and {arguments.val} have different categories")
-    if (arguments.out / "scores.jsonl").exists():
-        sys.exit(f"{arguments.out} already holds a run; name another folder with --out")
+    if not resumes and (log.exists() or checkpoint.exists()):
+        hint = ", or pass --resume" if checkpoint.exists() else ""
+        sys.exit(f"{arguments.out} already holds a run; name another folder with --out{hint}")
     if not stored.imgs.keys() <= truth.imgs.keys():
         sys.exit(f"{arguments.val} holds images that {arguments.annotations} does not list")
     arguments.out.mkdir(parents=True, exist_ok=True)
@@ -126,36 +134,38 @@ def main(arguments: argparse.Namespace) -> None:
 
     torch.manual_seed(arguments.seed)
     backbone = None if arguments.from_scratch else "DEFAULT"
-    detector = torchvision.models.get_model(
-        arguments.model, weights_backbone=backbone, num_classes=len(train.classes) + 1
-    )
+    heads = {"num_classes": len(train.classes) + 1}
+    if keypoints and arguments.sigmas:
+        heads["num_keypoints"] = len(arguments.sigmas)
+    detector = adapt(torchvision.models.get_model(arguments.model, weights_backbone=backbone, **heads), train, val)
     model = detector.to(train.device)
     if "RANK" in os.environ:
-        dist.init_process_group("nccl" if on_gpu else "gloo")
+        if not dist.is_initialized():
+            dist.init_process_group("nccl" if on_gpu else "gloo")
         model = DistributedDataParallel(detector)
-    rate = arguments.lr or 0.02 * arguments.batch_size * train.world_size / 16
-    optimizer = torch.optim.SGD(model.parameters(), rate, momentum=0.9, weight_decay=1e-4)
-    steps = arguments.epochs * len(train)
-    warm_up = min(WARM_UP_STEPS, len(train))
-    schedule = torch.optim.lr_scheduler.LambdaLR(
-        optimizer, lambda step: min((step + 1) / warm_up, 1) * (1 + math.cos(math.pi * step / max(steps, 1))) / 2
-    )
+    optimizer = torch.optim.SGD(model.parameters(), momentum=0.9, weight_decay=1e-4)
+    parts: dict[str, Any] = {"model": detector, "optimizer": optimizer, "loader": train}
+    if resumes:
+        for name, state in torch.load(checkpoint, map_location="cpu").items():
+            parts[name].load_state_dict(state)
 
-    for epoch in range(1, arguments.epochs + 1):
-        start = time.perf_counter()
-        # SSDLite's batch norm needs two images, and an epoch's last batch may have one.
-        loss = train_epoch(model, train, schedule, needs_two_images=arguments.model.startswith("ssdlite"))
-        seconds = round(time.perf_counter() - start, 1)
-        results = detect(detector, val)
+    def save_checkpoint() -> None:
         if train.rank == 0:
-            torch.save(detector.state_dict(), arguments.out / "model.partial")
-            (arguments.out / "model.partial").replace(arguments.out / "model.pt")
-            line = json.dumps({"epoch": epoch, "loss": round(loss, 4), "seconds": seconds} | score(truth, results))
+            save({name: part.state_dict() for name, part in parts.items()}, checkpoint)
+
+    for epoch in range(train.epoch + 1, arguments.epochs + 1):
+        start = time.perf_counter()
+        loss = train_epoch(model, train, optimizer, arguments, save_checkpoint)
+        seconds = round(time.perf_counter() - start, 1)
+        scores = evaluate(model, val, keypoint_sigmas=arguments.sigmas, truth=truth)
+        if train.rank == 0:
+            save(detector.state_dict(), arguments.out / "model.pt")
+            shares = {name: value / 100 for name, value in scores.items()}
+            line = json.dumps({"epoch": epoch, "loss": round(loss, 4), "seconds": seconds} | shares)
             print(line, flush=True)
-            with (arguments.out / "scores.jsonl").open("a") as file:
+            with log.open("a") as file:
                 print(line, file=file)
-    if dist.is_initialized():
-        dist.destroy_process_group()
+        save_checkpoint()
 
 
 if __name__ == "__main__":
@@ -163,3 +173,5 @@ if __name__ == "__main__":
         main(parse_arguments())
     except (gs.GsesError, OSError, json.JSONDecodeError) as error:
         sys.exit(f"error: {error}")
+    if dist.is_initialized():
+        dist.destroy_process_group()

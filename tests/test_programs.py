@@ -1,6 +1,7 @@
 """The demo and the training program, run as a user runs them."""
 
 import importlib.util
+import itertools
 import json
 import math
 import os
@@ -14,6 +15,7 @@ import torch
 from PIL import Image
 
 import gses_stream as gs
+from gses_stream.trainers.torchvision import evaluate
 
 ROOT = Path(__file__).parents[1]
 TRAIN_COCO = ROOT / "pipelines" / "train_coco.py"
@@ -47,12 +49,11 @@ def test_the_training_program_scores_the_loaders_own_boxes_as_perfect(scenes):
     program = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(program)
     with gs.DetectionLoader(scenes.shards, batch_size=8, train=False) as loader:
-        answers = iter([targets for _, targets in loader])
+        answers = itertools.cycle([targets for _, targets in loader])
 
         class Oracle(torch.nn.Module):
             def forward(self, images):
                 return [target | {"scores": torch.ones(len(target["labels"]))} for target in next(answers)]
 
-        results = program.detect(Oracle(), loader)
-    for truth in (program.read_ground_truth(scenes.annotations), loader.ground_truth()):
-        assert program.score(truth, results)["mAP"] == pytest.approx(1)
+        for truth in (program.read_ground_truth(scenes.annotations), None):
+            assert evaluate(Oracle(), loader, truth=truth)["mAP"] == pytest.approx(100)

@@ -12,6 +12,7 @@ import sys
 import pytest
 import torch
 import trainer_runs as runs
+from figures import figures
 from pairs import Pairs
 from trainer_runs import EPOCHS, IMAGES, STEPS
 
@@ -83,11 +84,13 @@ for name in ("hugging_face", "lightning", "ultralytics"):
 def test_torchvision_trains_validates_and_resumes(model, score, shards, steps, val_images, tmp_path):
     before = runs.run_torchvision(shards, tmp_path, model, crash_at=2)
     early = torch.load(tmp_path / "checkpoint.pt")["model"]
+    with pytest.raises(SystemExit, match="already holds a run"):
+        runs.run_torchvision(shards, tmp_path, model, resume=False)
     after = runs.run_torchvision(shards, tmp_path, model)
     assert before.steps + after.steps == steps
     assert after.validated == val_images * EPOCHS
-    assert [0 <= line[score] <= 100 for line in after.scores] == [True] * EPOCHS
-    final = torch.load(tmp_path / "checkpoint.pt")["model"]
+    assert [0 <= line[score] <= 1 for line in after.scores] == [True] * EPOCHS
+    final = torch.load(tmp_path / "model.pt")
     heads = [name for name in final if name.endswith("weight") and ("predictor" in name or "cls_logits" in name)]
     assert heads and all(final[name].isfinite().all() and not final[name].equal(early[name]) for name in heads)
     if model == "retinanet":  # the others draw their proposals from torch's generator
@@ -123,6 +126,7 @@ def test_torchvision_refuses_loaders_that_do_not_fit(shards):
     model = runs.tiny_detector("fasterrcnn")
     for arguments, message in [
         ((runs.tiny_detector("fasterrcnn", 2), train), "num_classes=3, not 2"),
+        ((runs.tiny_detector("fasterrcnn", 8), train, val), "num_classes=3, not 8.*source_ids=True"),
         ((runs.tiny_detector("maskrcnn"), train), "masks=True"),
         ((model, val), "train=True"),
         ((model, train, train), "train=False"),
@@ -132,6 +136,50 @@ def test_torchvision_refuses_loaders_that_do_not_fit(shards):
     ]:
         with pytest.raises(gs.OptionError, match=message):
             adapter.adapt(*arguments)
+
+
+def test_torchvision_refuses_a_model_with_other_keypoints(shards):
+    with runs.loaders(shards, keypoints=True)[0] as train:
+        model = adapter.adapt(runs.tiny_detector("keypointrcnn", num_keypoints=17), train)
+        with pytest.raises(gs.OptionError, match="num_keypoints=3, not 17"):
+            model(*next(iter(train)))
+
+
+def test_the_training_program_refuses_classes_that_only_share_their_ids(shards, tmp_path):
+    scenes = figures(tmp_path, 2)
+    red, green = scenes.coco["categories"]
+    red["name"], green["name"] = "green", "red"
+    with pytest.raises(gs.OptionError, match="'red' in training and 'green' in validation"):
+        runs.run_torchvision(shards, tmp_path / "run", "fasterrcnn", val=scenes.convert().shards)
+
+
+def test_one_ranks_share_is_not_scored_as_the_whole(shards):
+    loader = runs.loaders(shards, rank=0, world_size=2)[1]
+    with pytest.raises(gs.OptionError, match="one of 2 ranks and the job has 1"):
+        adapter.evaluate(runs.Oracle(loader), loader)
+
+
+def test_other_labels_are_scored_on_the_loaders_images(shards):
+    truth, loader = runs.loaders(shards)[1].ground_truth(), runs.loaders(shards)[1]
+    for each in truth.anns.values():
+        each["bbox"][2] *= 0.62
+    assert adapter.evaluate(runs.Oracle(loader), loader, truth=truth) == pytest.approx({"mAP": 30, "mAP50": 100})
+    truth.imgs.popitem()
+    with pytest.raises(gs.OptionError, match="does not list the image"):
+        adapter.evaluate(runs.Oracle(loader), loader, truth=truth)
+
+
+@pytest.mark.parametrize("named", [True, False])
+def test_keypoints_are_scored_where_some_objects_have_none(named, tmp_path):
+    scenes = figures(tmp_path, 3)
+    for category in scenes.coco["categories"][named:]:
+        del category["keypoints"]
+    for each in scenes.coco["annotations"]:
+        if each["category_id"] == 7:
+            del each["keypoints"], each["num_keypoints"]
+    loader = runs.loaders(scenes.convert().shards, recipe=[], keypoints=True)[1]
+    scores = adapter.evaluate(runs.Oracle(loader), loader, keypoint_sigmas=runs.SIGMAS)
+    assert scores["keypoint_mAP"] == pytest.approx(100)
 
 
 def test_right_answers_score_100_and_missing_ones_less(shards):
@@ -241,6 +289,7 @@ def test_hugging_face_refuses_what_would_go_wrong_silently(shards, tmp_path):
         ({"model": runs.tiny_detr("detr", id2label={0: "green", 1: "red"})}, "'red' is the label 1 to the model"),
         ({"model": runs.tiny_detr("detr", num_labels=1)}, "num_labels=2, not 1"),
         ({"train_dataset": runs.detr_loaders(shards, "detr", rank=0, world_size=2)[0]}, "rank 0 of 2"),
+        ({"model": runs.tiny_detr("detr", num_labels=3)}, "num_labels=2, not 3"),
         ({"train_dataset": [1]}, "not a list"),
         ({"eval_dataset": train}, "train=False"),
         ({"compute_metrics": print}, "compute_metrics"),
@@ -300,6 +349,10 @@ def test_lightning_starts_each_epoch_afresh_when_it_limits_batches(shards, steps
     for options, message in [({"batch_size": 2}, "had 4 samples"), ({"seed": 1}, "seed was 0")]:
         with pytest.raises(gs.OptionError, match=message):
             runs.run_lightning(shards, tmp_path, resume=tmp_path / "step=2.ckpt", **options)
+
+
+def test_lightning_overfits_on_the_same_batches(shards, steps, tmp_path):
+    assert runs.run_lightning(shards, tmp_path, overfit_batches=2).steps == steps[:2] * EPOCHS
 
 
 def test_lightning_takes_other_loaders_and_tests_without_validating(tmp_path):

@@ -78,6 +78,10 @@ def test_yolo_gets_the_chosen_classes_and_scores_right_answers_fully(yolo, shard
             np.testing.assert_allclose(np.reshape(found["bboxes"], (-1, 4)), batch["labels"][0]["boxes"], atol=1e-6)
 
 
+def test_yolo_can_read_batches_before_training_starts(yolo):
+    assert yolo["calibration steps"] == STEPS
+
+
 @pytest.mark.parametrize("setting", ["copy_paste", "classes", "batch"])
 def test_yolo_refuses_settings_that_it_would_ignore(setting, yolo):
     assert yolo[setting].startswith(f"{setting}=") and "not supported" in yolo[setting]

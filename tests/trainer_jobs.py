@@ -3,6 +3,7 @@
 python trainer_jobs.py JOB SHARDS OUT
 """
 
+import contextlib
 import functools
 import json
 import os
@@ -64,6 +65,9 @@ def yolo(shards, out):
     settings = runs.YOLO_SETTINGS | {"epochs": 1, "batch": 4, "project": out}
     chosen = gs.Labels(classes=["green", "red"])
     model = runs.run_example("Ultralytics", shards, out, changes, labels=chosen, settings=settings)["model"]
+    unstarted = type(model.trainer)(overrides=settings | {"model": str(tiny)})
+    with contextlib.closing(unstarted.get_dataloader("", 4)) as feed:
+        report["calibration steps"] = sum(1 for _ in feed)
     labels = model.trainer.train_loader.dataset.labels
     report["labels"] = [{name: values.tolist() for name, values in each.items()} for each in labels]
     return report | {"names": model.names, "right answers": score_of_right_answers(model.trainer)}

@@ -91,7 +91,7 @@ def loaders(shards, batch_size=GLOBAL_BATCH, recipe=JITTER, val_recipe=(), **opt
 def run_program(name, *arguments):
     """Its output. GSES has one distortion, to spare compiling the others."""
     program, output = runpy.run_path(str(PIPELINES / name)), io.StringIO()
-    with mock.patch.object(sys, "argv", [name, *map(str, arguments)]), mock.patch.object(gs, "GSES", lambda: GSES):
+    with mock.patch.object(sys, "argv", [name, *map(str, arguments)]), mock.patch.object(gs, "GSES", lambda **_: GSES):
         given = program["parse_arguments"]()
         with contextlib.redirect_stdout(output):
             program["main"](given)
@@ -144,20 +144,21 @@ def tiny_detector(name, num_classes=3, num_keypoints=None, weights_backbone=None
 
 def watched_detectors(seen):
     def get_model(name, **options):
-        model = tiny_detector(name, **options)
+        model = tiny_detector(name.split("_")[0], **options)
         model.register_forward_pre_hook(lambda module, inputs: seen.note(inputs[0], module.training))
         return model
 
     return mock.patch("torchvision.models.get_model", get_model)
 
 
-def run_torchvision(shards, out, model, batch_size=GLOBAL_BATCH, crash_at=None):
+def run_torchvision(shards, out, model, batch_size=GLOBAL_BATCH, crash_at=None, val=None, resume=True):
     seen = Seen(crash_at)
-    options = [f"--model={model}", f"--batch-size={batch_size}", f"--epochs={EPOCHS}", "--save-every=1", f"--out={out}"]
+    options = [f"--model={model}_resnet50_fpn", f"--batch-size={batch_size}", f"--epochs={EPOCHS}", f"--out={out}"]
+    options += ["--policy=lsj", "--save-every=1", *["--resume"] * resume]
     options += ["--sigmas", *SIGMAS] if model == "keypointrcnn" else []
     with watched_detectors(seen), mock.patch("gses_stream.recipes.torchvision", lambda _: JITTER):
         with contextlib.suppress(Crash):
-            output = run_program("train_torchvision.py", shards, shards, *options)
+            output = run_program("train_coco.py", shards, val or shards, *options)
             seen.scores = [json.loads(line) for line in output.splitlines()]
         return seen
 

@@ -1,19 +1,13 @@
 """COCO's box mAP, from pycocotools."""
 
-import contextlib
-import io
-import math
-import operator
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
 
 from gses_stream import recipes
 from gses_stream.errors import DataError, OptionError
-from gses_stream.evaluate import hugging_face
+from gses_stream.evaluate import coco, hugging_face, models
 from gses_stream.evaluate.scorer import Predict, Scorer
 from gses_stream.loaders.detection import DetectionLoader
 from gses_stream.store.mixture import Mixture
@@ -23,19 +17,6 @@ _REMEDY = (
     "pass labels=gs.Labels(source_ids=True) if the model predicts the source's category ids, as those pretrained "
     "on COCO do, or else gs.Labels(classes=[...]) with its classes in its order"
 )
-# Where torchvision's R-CNNs, its RetinaNet and FCOS, and its SSDs keep their number of classes.
-_CLASS_COUNTS = (
-    "roi_heads.box_predictor.cls_score.out_features",
-    "head.classification_head.num_classes",
-    "head.classification_head.num_columns",
-)
-
-
-def _foreground_class_count(model: torch.nn.Module) -> int | None:
-    for path in _CLASS_COUNTS:
-        with contextlib.suppress(AttributeError):
-            return int(operator.attrgetter(path)(model)) - 1
-    return len(hugging_face.class_names(model)) or None
 
 
 def _boxes_only(prediction: Any) -> Any:
@@ -45,19 +26,6 @@ def _boxes_only(prediction: Any) -> Any:
     if "scores" not in prediction:
         raise OptionError(f"a prediction needs 'boxes', 'labels' and 'scores', and has {list(prediction)}")
     return {name: values for name, values in prediction.items() if name not in ("masks", "keypoints")}
-
-
-def _mean_precisions(truth: COCO, results: list[dict[str, Any]]) -> list[float]:
-    if not results:  # pycocotools cannot load an empty list
-        return [0.0, 0.0]
-    if not all(math.isfinite(each["score"] + sum(each["bbox"])) for each in results):
-        raise OptionError("the model's boxes or scores hold NaN or infinity, so they cannot be scored")
-    with contextlib.redirect_stdout(io.StringIO()):
-        evaluation = COCOeval(truth, truth.loadRes(results), "bbox")
-        evaluation.evaluate()
-        evaluation.accumulate()
-        evaluation.summarize()
-    return [100 * float(value) for value in evaluation.stats[:2]]
 
 
 class DetectionScorer(Scorer):
@@ -87,7 +55,7 @@ class DetectionScorer(Scorer):
             raise DataError(f"{data.place} has no objects to detect")
 
     def _check_numbering(self, loader: DetectionLoader) -> None:
-        count = _foreground_class_count(self._model)
+        count = models.foreground_class_count(self._model)
         is_stated = loader.labels.source_ids or loader.labels.classes
         if not is_stated and count not in (None, len(loader.classes)):
             raise OptionError(f"the model has {count} classes and the shards have {len(loader.classes)}; {_REMEDY}")
@@ -115,4 +83,4 @@ class DetectionScorer(Scorer):
             if isinstance(predictions := self._detect(loader, batch), Mapping):
                 raise OptionError(f"predictions must list one item for each image, not be a dict of {[*predictions]}")
             results += loader.to_coco([*map(_boxes_only, predictions)])
-        return _mean_precisions(self._truth, results)
+        return coco.mean_precisions(self._truth, results)

@@ -1,20 +1,37 @@
 """Borrows a user's model for evaluation, and tells it from other models."""
 
 import itertools
+import operator
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import torch
 import xxhash
 from torch.nn.parallel import DistributedDataParallel
 
+from gses_stream.evaluate import hugging_face
 from gses_stream.evaluate.ranks import Ranks
+
+# Where torchvision's R-CNNs, its RetinaNet and FCOS, and its SSDs keep their number of classes.
+_CLASS_COUNTS = (
+    "roi_heads.box_predictor.cls_score.out_features",
+    "head.classification_head.num_classes",
+    "head.classification_head.num_columns",
+)
 
 
 def unwrapped(model: torch.nn.Module) -> torch.nn.Module:
     """Ranks take different numbers of steps here, so the model must not talk to the others."""
     inner = getattr(model, "_orig_mod", model)  # torch.compile's
     return inner.module if isinstance(inner, DistributedDataParallel) else model
+
+
+def foreground_class_count(detector: torch.nn.Module) -> int | None:
+    """None unless it is torchvision's or Hugging Face's."""
+    for path in _CLASS_COUNTS:
+        with suppress(AttributeError):
+            return int(operator.attrgetter(path)(detector)) - 1
+    return len(hugging_face.class_names(detector)) or None
 
 
 def device_of(model: torch.nn.Module) -> torch.device | None:

@@ -168,17 +168,18 @@ class Translator:
 
     def _annotation(self, fields: dict[str, Any], stored: Any) -> dict[str, Any]:
         """With all that pycocotools needs, which some exports leave out."""
-        area = fields.get("area")
+        area, poses = fields.get("area"), self._labelling.poses
+        place = self._labelling.selection.places[stored["label"]]
         fields |= {
-            "category_id": self._category_ids[self._labelling.selection.places[stored["label"]]],
+            "category_id": self._category_ids[place],
             "bbox": [float(value) for value in fields["bbox"]],
             "area": float(stored["area"] if area is None else area),
             "iscrowd": int(stored["crowd"]),
         }
         if isinstance(shape := fields.get("segmentation"), list) and shape:
             fields["segmentation"] = masks.polygons_with_area(shape) or [[0] * 6]
-        names = self._data.classes[stored["label"]].get("keypoints") or ()
-        if points := fields.get("keypoints") or [0] * (3 * len(names)):
+        count = poses.counts[place] if poses else len(self._data.classes[stored["label"]].get("keypoints") or ())
+        if points := fields.get("keypoints") or [0] * (3 * count):
             fields |= {"keypoints": points, "num_keypoints": sum(float(shown) > 0 for shown in points[2::3])}
         return fields
 

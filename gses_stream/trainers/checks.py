@@ -58,7 +58,16 @@ def check_same_classes(train: Loader[Any], val: Loader[Any]) -> None:
 
 def check_class_count(loader: DetectionLoader, count: int | None, option: str) -> None:
     """`count` is how many labels the model has from 0 on, if that is known."""
-    if count is not None and count <= (highest := max(class_names(loader), default=0)):
+    if count is None:
+        return
+    needed = max(class_names(loader), default=0) + 1
+    # Spare outputs are harmless in training. In a score they fail, or stand for other classes than the loader's.
+    if count < needed or (count > needed and not loader.train and not loader.labels.source_ids):
+        hint = (
+            ". If it predicts the source's ids, as models pretrained on COCO do, give the loaders "
+            "labels=gs.Labels(source_ids=True); otherwise the validation shards must list all of its classes"
+        )
         raise OptionError(
-            f"the loader's labels reach {highest}, so the model needs {option}={highest + 1}, not {count}"
+            f"the {'training' if loader.train else 'validation'} loader's labels reach {needed - 1}, "
+            f"so the model needs {option}={needed}, not {count}{hint if count > needed else ''}"
         )

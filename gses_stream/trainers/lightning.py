@@ -28,7 +28,7 @@ class _Epochs:
 
     def __iter__(self) -> Iterator[Any]:
         if (step := self._trainer.fit_loop.epoch_loop.batch_progress.current.ready) < len(self):
-            self.loader.seek(self._trainer.current_epoch, step)
+            self.loader.seek(0 if self._trainer.overfit_batches else self._trainer.current_epoch, step)
             yield from self.loader
 
     # Lightning warns without these two, but loads nothing at an epoch's end. So the data module has them too.

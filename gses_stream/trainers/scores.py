@@ -1,19 +1,17 @@
 """COCO's scores for a validation pass that the ranks share. They meet only before and after it."""
 
 import contextlib
-import io
-import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
+from pycocotools.cocoeval import Params
 
 from gses_stream import options
 from gses_stream.errors import DataError, OptionError
-from gses_stream.evaluate import models, ranks
+from gses_stream.evaluate import coco, models, ranks
 from gses_stream.loaders.detection import DetectionLoader
 from gses_stream.loaders.detection_coco import Prediction
 from gses_stream.records import Id
@@ -23,8 +21,15 @@ Result = dict[str, Any]
 _PREFIXES = {"bbox": "", "segm": "mask_", "keypoints": "keypoint_"}
 
 
-def _joined(loader: DetectionLoader) -> contextlib.AbstractContextManager[ranks.Ranks]:
-    return ranks.joined(1 if loader.world_size == 1 else None)
+@contextlib.contextmanager
+def _joined(loader: DetectionLoader) -> Iterator[ranks.Ranks]:
+    with ranks.joined(1 if loader.world_size == 1 else None) as job:
+        if job.world_size != loader.world_size:
+            raise OptionError(
+                f"the loader is one of {loader.world_size} ranks and the job has {job.world_size}, so images would "
+                "be left out of the score; make the validation loader without rank= and world_size="
+            )
+        yield job
 
 
 class CocoScores:
@@ -32,14 +37,17 @@ class CocoScores:
 
     Args:
         keypoint_sigmas: Each keypoint's tolerance in COCO's OKS. The default is for its 17 of a person.
+        truth: Labels to score on, such as an annotation file's, in the place of the shards' own.
     """
 
-    def __init__(self, loader: DetectionLoader, *, keypoint_sigmas: Sequence[float] | None = None) -> None:
+    def __init__(
+        self, loader: DetectionLoader, *, keypoint_sigmas: Sequence[float] | None = None, truth: COCO | None = None
+    ) -> None:
         checks.check_role(loader, train=False)
-        self._loader = loader
+        self._loader, self._truth = loader, truth
         self._shapes = {"masks": loader.masks, "keypoints": loader.keypoints}
         self._kinds = ["bbox", *["segm"] * loader.masks, *["keypoints"] * loader.keypoints]
-        self._sigmas = COCOeval(iouType="keypoints").params.kpt_oks_sigmas
+        self._sigmas = Params("keypoints").kpt_oks_sigmas
         if keypoint_sigmas is not None:
             self._sigmas = np.array([options.number("keypoint_sigmas", each, 1e-6, 100) for each in keypoint_sigmas])
         for category in loader.categories if loader.keypoints else ():
@@ -85,28 +93,28 @@ class CocoScores:
     def _scores(self, image_ids: list[Id]) -> dict[str, float]:
         if not image_ids:
             raise OptionError("no predictions were added")
-        if not all(math.isfinite(each["score"] + sum(each["bbox"])) for each in self.results):
-            raise OptionError("the model's boxes or scores hold NaN or infinity, so they cannot be scored")
-        truth = self._loader.ground_truth()
+        truth = self._truth or self._loader.ground_truth()
         if not truth.anns:
             raise DataError("the validation shards have no objects to detect")
+        if unknown := [image_id for image_id in image_ids if image_id not in truth.imgs]:
+            raise OptionError(f"truth does not list the image {unknown[0]!r}")
         scores: dict[str, float] = {}
         for kind in self._kinds:
-            values = self._mean_precisions(truth, image_ids, kind) if self.results else (0.0, 0.0)
+            params = self._keypoint_params(truth) if kind == "keypoints" else {}
+            values = coco.mean_precisions(truth, self.results, kind, imgIds=image_ids, **params)
             scores |= {_PREFIXES[kind] + name: value for name, value in zip(("mAP", "mAP50"), values, strict=True)}
         return scores
 
-    def _mean_precisions(self, truth: COCO, image_ids: list[Id], kind: str) -> tuple[float, ...]:
-        results = [dict(each) for each in self.results]  # pycocotools writes into them
-        if kind == "keypoints":
-            self._check_sigmas(max(len(each["keypoints"]) for each in results) // 3)
-        with contextlib.redirect_stdout(io.StringIO()):
-            evaluation = COCOeval(truth, truth.loadRes(results), kind)
-            evaluation.params.imgIds, evaluation.params.kpt_oks_sigmas = image_ids, self._sigmas
-            evaluation.evaluate()
-            evaluation.accumulate()
-            evaluation.summarize()
-        return tuple(100 * float(value) if value >= 0 else math.nan for value in evaluation.stats[:2])
+    def _keypoint_params(self, truth: COCO) -> dict[str, Any]:
+        """pycocotools fails on a class that has no keypoints."""
+        counts = {
+            each["category_id"]: len(each["keypoints"]) // 3 for each in truth.anns.values() if each.get("keypoints")
+        }
+        if not counts:
+            raise DataError("the validation labels have no keypoints to score")
+        for count in counts.values():
+            self._check_sigmas(count)
+        return {"catIds": list(counts), "kpt_oks_sigmas": self._sigmas}
 
 
 def validate(

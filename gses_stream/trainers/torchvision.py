@@ -4,12 +4,13 @@ from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
 import torch
+from pycocotools.coco import COCO
 
 from gses_stream.augment.composing import OneOf
 from gses_stream.augment.mixing import Mosaic
 from gses_stream.augment.scaling import Affine, Resize, ScaleJitter
 from gses_stream.errors import OptionError
-from gses_stream.evaluate.detection import _foreground_class_count
+from gses_stream.evaluate import models
 from gses_stream.loaders.detection import DetectionLoader
 from gses_stream.trainers import checks
 from gses_stream.trainers.extras import from_extra
@@ -26,12 +27,23 @@ _Model = TypeVar("_Model", bound=torch.nn.Module)
 class _Transform(GeneralizedRCNNTransform):  # type: ignore[misc]
     """torchvision's own switch for this is private, and holds in training only."""
 
-    def __init__(self, own: Any, resizes_in_training: bool, resizes_in_evaluation: bool) -> None:
+    def __init__(self, own: Any, resizes_in_training: bool, resizes_in_evaluation: bool, keypoints: int | None) -> None:
         super().__init__(own.min_size, own.max_size, own.image_mean, own.image_std, own.size_divisible)
         self.resizes_in_training, self.resizes_in_evaluation = resizes_in_training, resizes_in_evaluation
+        self.keypoints = keypoints
         self.train(own.training)
 
     def resize(self, image: torch.Tensor, target: Any = None) -> Any:
+        # torchvision's loss takes fewer keypoints than the model has, and pairs them with the wrong outputs.
+        if (
+            self.keypoints
+            and target
+            and "keypoints" in target
+            and (count := target["keypoints"].shape[1]) != self.keypoints
+        ):
+            raise OptionError(
+                f"the labels have {count} keypoints, so the model needs num_keypoints={count}, not {self.keypoints}"
+            )
         resizes = self.resizes_in_training if self.training else self.resizes_in_evaluation
         return super().resize(image, target) if resizes else (image, target)
 
@@ -52,7 +64,7 @@ def _leaves_scale_open(loader: DetectionLoader) -> bool:
 def _check_fit(model: torch.nn.Module, loader: DetectionLoader, *, train: bool) -> None:
     checks.check_role(loader, train=train)
     checks.check_format(loader, "torchvision")
-    count = _foreground_class_count(model)
+    count = models.foreground_class_count(models.unwrapped(model))
     checks.check_class_count(loader, None if count is None else count + 1, "num_classes")
 
 
@@ -65,21 +77,29 @@ def adapt(model: _Model, train: DetectionLoader, val: DetectionLoader | None = N
     if not isinstance(transform, GeneralizedRCNNTransform):
         raise OptionError(f"adapt takes one of torchvision's detectors, unwrapped, not a {type(model).__name__}")
     _check_fit(model, train, train=True)
+    heads = getattr(model, "roi_heads", None)
     for head, option in (("mask_predictor", "masks"), ("keypoint_predictor", "keypoints")):
-        if getattr(getattr(model, "roi_heads", None), head, None) is not None and not getattr(train, option):
+        if getattr(heads, head, None) is not None and not getattr(train, option):
             raise OptionError(f"this model learns {option}, so the training loader needs {option}=True")
     if val is not None:
         _check_fit(model, val, train=False)
         checks.check_same_classes(train, val)
     if transform.fixed_size is None:  # SSD's heads fit one size only
-        model.transform = _Transform(transform, _leaves_scale_open(train), val is None or _leaves_scale_open(val))
+        keypoints = getattr(getattr(heads, "keypoint_predictor", None), "out_channels", None)
+        model.transform = _Transform(
+            transform, _leaves_scale_open(train), val is None or _leaves_scale_open(val), keypoints
+        )
     return model
 
 
 def evaluate(
-    model: torch.nn.Module, loader: DetectionLoader, *, keypoint_sigmas: Sequence[float] | None = None
+    model: torch.nn.Module,
+    loader: DetectionLoader,
+    *,
+    keypoint_sigmas: Sequence[float] | None = None,
+    truth: COCO | None = None,
 ) -> dict[str, float]:
     """COCO's scores over all ranks' images. Call it on every rank, with the model or its distributed wrapper."""
     _check_fit(model, loader, train=False)
-    scores = CocoScores(loader, keypoint_sigmas=keypoint_sigmas)
+    scores = CocoScores(loader, keypoint_sigmas=keypoint_sigmas, truth=truth)
     return validate(model, loader, lambda detector, batch: detector(batch[0]), scores)

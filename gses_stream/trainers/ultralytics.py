@@ -78,7 +78,8 @@ class _FromShards(DetectionTrainer):  # type: ignore[misc]
         )
         checks.check_rank(loader, max(RANK, 0), max(self.world_size, 1))
         checks.check_every_rank_has_samples(loader)
-        return Feed(loader, open_shards(self.source.shards[mode], self.source.remote), lambda: int(self.epoch))
+        stored = open_shards(self.source.shards[mode], self.source.remote)
+        return Feed(loader, stored, lambda: int(getattr(self, "epoch", 0)))  # int8 calibration reads before epoch 0
 
 
 def trainer_for(
