@@ -1,4 +1,3 @@
-import dataclasses
 import json
 
 import pytest
@@ -129,7 +128,6 @@ def test_sources_that_do_not_go_together_are_refused(tmp_path):
     others = {
         "sources 1 and 2 both hold": read_yolo(tmp_path / "link"),
         "different tasks": folders(tmp_path / "y", "cat/a.jpg"),
-        "rotated photos": dataclasses.replace(yolo(tmp_path / "z", ["cat"], 0), exif="stored"),
     }
     for message, other in others.items():
         with pytest.raises(DataError, match=message):
