@@ -33,7 +33,7 @@ def main() -> None:
     imagecorruptions.corrupt(photos[0], 1, "glass_blur")  # compiles its Numba loop
     unseen, rows = of_new_sizes(photos), {}
     for name in gs.DISTORTIONS:
-        times = []
+        times: list[tuple[float, float]] = []
         for severity in range(1, 6):
             gs.corrupt(photos[0], name, severity=severity, seed=0)  # compiles the kernels and builds the tables
             for photo in itertools.islice(unseen, ROUNDS):
