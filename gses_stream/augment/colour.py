@@ -17,11 +17,11 @@ _CHANNEL_ORDERS = list(itertools.permutations(range(3)))
 
 
 @helper
-def _channel(hue: float, farthest: float, value: float, chroma: float) -> int:
-    """Hues are in sixths of a turn. `farthest` is the one opposite to the channel's own."""
+def _channel(hue: float, farthest: float, chroma: float, value: float, stretch: float) -> int:
+    """A sixth of a turn of hue is `chroma` long. `farthest` is the hue opposite to the channel's own."""
     distance = max(hue - farthest, farthest - hue)
-    lack = min(max(f32(2) - min(distance, f32(6) - distance), f32(0)), f32(1))
-    return u8(i32(value - chroma * lack + f32(0.5)))
+    lack = min(max(max(f32(2) * chroma - distance, distance - f32(4) * chroma), f32(0)), chroma)
+    return u8(i32(value - stretch * lack))
 
 
 @Kernel
@@ -38,15 +38,21 @@ def shift_hsv(
             blue = f32(blues[x])
             value = max(red, max(green, blue))
             chroma = value - min(red, min(green, blue))
-            sector = f32(0) if value == red else f32(2) if value == green else f32(4)
-            rise = green - blue if value == red else blue - red if value == green else red - green
-            hue = sector + rise / max(chroma, f32(1)) + sixths
-            hue = hue + f32(6) if hue < f32(0) else hue - f32(6) if hue > f32(6) else hue
+            # Measuring hues in units of the chroma leaves one division.
+            as_red = green - blue
+            as_green = blue - red + f32(2) * chroma
+            as_blue = red - green + f32(4) * chroma
+            hue = as_green if value == green else as_blue
+            hue = (as_red if value == red else hue) + sixths * chroma
+            turn = f32(6) * chroma
+            hue = hue + (turn if hue < f32(0) else f32(0))
+            hue = hue - (turn if hue > turn else f32(0))
             new_value = min(value * brightness, f32(255))
-            new_chroma = new_value * min(chroma * saturation / max(value, f32(1)), f32(1))
-            reds[x] = _channel(hue, f32(3), new_value, new_chroma)
-            greens[x] = _channel(hue, f32(5), new_value, new_chroma)
-            blues[x] = _channel(hue, f32(1), new_value, new_chroma)
+            stretch = new_value * saturation / max(max(value, chroma * saturation), f32(1))
+            rounded = new_value + f32(0.5)
+            reds[x] = _channel(hue, f32(3) * chroma, chroma, rounded, stretch)
+            greens[x] = _channel(hue, f32(5) * chroma, chroma, rounded, stretch)
+            blues[x] = _channel(hue, chroma, chroma, rounded, stretch)
 
 
 @helper

@@ -1,6 +1,7 @@
 """A dataset that is being written: its finished shards, and at the end its index and manifest."""
 
 import itertools
+import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -93,6 +94,8 @@ class Build:
                     if tar.size >= full_size:
                         break
             tar.finish()
+            # Starts writing it to the disk now, so that the sync at the end has little to wait for.
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         return builder.finish(path.name, tar.size, tar.checksum.hexdigest())
 
     def _check_scales(self, scales: dict[int, str]) -> None:
