@@ -1,4 +1,5 @@
 import os
+import threading
 
 import numpy as np
 import pytest
@@ -50,3 +51,10 @@ def scenes(tmp_path_factory):
     from scenes import Scenes
 
     return Scenes.random(tmp_path_factory.mktemp("scenes"), count=20).convert("--shard-mb", "0.05")
+
+
+@pytest.fixture
+def our_threads():
+    """Lists the loaders' threads that this test has started. Other tests' trainers may still hold loaders."""
+    earlier = set(threading.enumerate())
+    return lambda: [thread for thread in set(threading.enumerate()) - earlier if thread.name.startswith("gses-stream")]

@@ -81,14 +81,15 @@ def test_any_ranks_evaluation_state_is_the_whole_jobs(scenes):
 
 
 @pytest.mark.parametrize("fails", [False, True])
-def test_after_leaving_a_loop_early_the_next_pass_has_the_rest(scenes, fails):
-    whole = fingerprints(drain(gs.DetectionLoader(scenes.shards, batch_size=4, augment=BOTH)))
+def test_after_leaving_a_loop_early_the_next_pass_has_the_rest(scenes, fails, our_threads):
     with gs.DetectionLoader(scenes.shards, batch_size=4, augment=BOTH) as loader:
+        whole = fingerprints(drain(loader))
+        loader.set_epoch(0)
         with pytest.raises(ZeroDivisionError if fails else StopIteration):
             for _ in loader:
                 _ = 1 / 0 if fails else next(iter(()))
         assert fingerprints(drain(loader)) == whole[4:]
-    assert not [thread for thread in threading.enumerate() if thread.name.startswith("gses-stream")]
+    assert not our_threads()
 
 
 @pytest.fixture

@@ -70,11 +70,7 @@ def bytes_in(cache):
         return sum(path.stat().st_size for path in cache.iterdir())
 
 
-def our_threads():
-    return [thread.name for thread in threading.enumerate() if thread.name.startswith("gses-stream")]
-
-
-def test_a_dataset_larger_than_the_cache_streams_with_each_shard_fetched_about_once(site, folder, cache):
+def test_a_dataset_larger_than_the_cache_streams_with_each_shard_fetched_about_once(site, folder, cache, our_threads):
     limit, sizes = 24 * SHARD_BYTES, []
     cache.mkdir()
     (cache / "mine.txt").write_text("not the cache's")
@@ -188,7 +184,7 @@ def test_large_shards_come_in_blocks(site, tmp_path, cache, monkeypatch, caplog,
     assert ("ignores range requests" in caplog.text) != has_ranges
 
 
-def test_closing_does_not_wait_for_a_server_that_hangs(site, cache):
+def test_closing_does_not_wait_for_a_server_that_hangs(site, cache, our_threads):
     loader = load(site.url, cache, {"timeout": 3600})
     next(iter(loader))
     site.fault = lambda name, _: "hang"
