@@ -57,6 +57,16 @@ class Orientation(NamedTuple):
         swapped = image.swapaxes(0, 1) if self.transposed else image  # type: ignore[attr-defined]
         return swapped[:: -1 if self.upside_down else 1, :: -1 if self.mirrored else 1]  # type: ignore[index, no-any-return]
 
+    def walk(self, height: int, width: int, row_step: int, column_step: int) -> tuple[int, int, int]:
+        """The first value's place and the two steps that read a flat image of this size and these steps this way."""
+        (height, width), (row_step, column_step) = self.size(height, width), self.size(row_step, column_step)
+        start = 0
+        if self.upside_down:
+            start, row_step = (height - 1) * row_step, -row_step
+        if self.mirrored:
+            start, column_step = start + (width - 1) * column_step, -column_step
+        return start, row_step, column_step
+
     def move(self, window: Window, height: int, width: int) -> Window:
         """Where a window of an image of this size comes to lie."""
         height, width = self.size(height, width)

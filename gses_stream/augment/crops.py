@@ -47,11 +47,6 @@ def paint_shares(
 def paint(device: Device, crop: Array, orientation: Orientation, out: Array) -> None:
     """Fill `out`, the flat float32 values of a CHW image in [0, 1]."""
     height, width = orientation.size(*crop.shape[:2])
-    row_step, column_step = orientation.size(3 * crop.shape[1], 3)
-    start = orientation.upside_down * (height - 1) * row_step + orientation.mirrored * (width - 1) * column_step
-    row_step, column_step = (
-        -row_step if orientation.upside_down else row_step,
-        -column_step if orientation.mirrored else column_step,
-    )
+    start, row_step, column_step = orientation.walk(crop.shape[0], crop.shape[1], 3 * crop.shape[1], 3)
     peak = 255.0 if crop.dtype == np.uint8 else 65535.0
     device.run(paint_shares.for_levels_of(crop), height, out, crop, start, row_step, column_step, height, width, peak)

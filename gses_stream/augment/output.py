@@ -154,12 +154,8 @@ class Writer(NamedTuple):
         """Fill `out`, the flat values of a canvas, with a contiguous CHW or HWC image whose corner is at `corner`."""
         height, width = image.shape[1:] if planar else image.shape[:2]
         channel_step, steps = (height * width, (width, 1)) if planar else (1, (3 * width, 3))
-        (height, width), (row_step, column_step) = orientation.size(height, width), orientation.size(*steps)
-        start = 0
-        if orientation.upside_down:
-            start, row_step = (height - 1) * row_step, -row_step
-        if orientation.mirrored:
-            start, column_step = start + (width - 1) * column_step, -column_step
+        start, row_step, column_step = orientation.walk(height, width, *steps)
+        height, width = orientation.size(height, width)
         (top, left), (tall, wide) = corner, canvas
         source = image, start - top * row_step - left * column_step, channel_step, row_step, column_step
         covered = top, top + height, min(max(left, 0), wide), min(max(left + width, 0), wide)

@@ -19,6 +19,10 @@ def is_litter(name: str) -> bool:
     return name.startswith(".") or name in ("__MACOSX", "@eaDir")
 
 
+def has_suffix(name: str, suffixes: Collection[str] = IMAGE_SUFFIXES) -> bool:
+    return name[name.rfind(".") :].lower() in suffixes
+
+
 def _walk(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[str]:
     real = folder.resolve()
     if real in above:  # a link back to a folder that is being listed
@@ -35,16 +39,14 @@ def files_under(folder: Path, suffixes: Collection[str] = IMAGE_SUFFIXES) -> lis
     """The sorted paths, relative to `folder`, of the files with these suffixes in any case. Links are followed."""
     if not folder.is_dir():
         raise DataError(f"{folder} is not a folder")
-    names = sorted(name for name in _walk(folder, "", frozenset()) if name[name.rfind(".") :].lower() in suffixes)
+    names = sorted(name for name in _walk(folder, "", frozenset()) if has_suffix(name, suffixes))
     if unreadable := [name for name in names if name.encode(errors="replace").decode() != name]:
         raise DataError(f"these names in {folder} are not UTF-8; rename them: {some_of(unreadable)}")
     return names
 
 
 def other_files(folder: Path) -> list[str]:
-    return sorted(
-        name for name in _walk(folder, "", frozenset()) if name[name.rfind(".") :].lower() not in IMAGE_SUFFIXES
-    )
+    return sorted(name for name in _walk(folder, "", frozenset()) if not has_suffix(name))
 
 
 def some_of(names: Sequence[object]) -> str:

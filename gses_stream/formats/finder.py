@@ -10,7 +10,7 @@ from pathlib import Path
 
 from gses_stream import limits
 from gses_stream.errors import DataError
-from gses_stream.formats.files import IMAGE_SUFFIXES, is_litter, some_of
+from gses_stream.formats.files import IMAGE_SUFFIXES, has_suffix, is_litter, some_of
 from gses_stream.formats.splits import has_split_word
 
 _PROBED_NAMES = 64
@@ -27,10 +27,6 @@ def slashed(name: str) -> str:
 
 def stem(name: str) -> str:
     return name.rpartition(".")[0] or name
-
-
-def has_suffix(name: str, suffixes: Collection[str] = IMAGE_SUFFIXES) -> bool:
-    return name[name.rfind(".") :].lower() in suffixes
 
 
 def is_foreign(name: str) -> bool:

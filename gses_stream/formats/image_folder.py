@@ -56,12 +56,6 @@ def check_folder(folder: Path | None) -> None:
         raise DataError(f"the image folder {folder} does not exist")
 
 
-def check_present(folder: Path, names: Sequence[str]) -> None:
-    """For names that must be spelled as the files are."""
-    check_folder(folder)
-    refuse_missing(folder, [name for name in names if not _exact(folder, name)], len(names))
-
-
 def find_images(folder: Path, names: Sequence[str]) -> list[Path]:
     check_folder(folder)
     finder = Finder()

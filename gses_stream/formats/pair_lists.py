@@ -5,8 +5,8 @@ import shlex
 from pathlib import Path
 
 from gses_stream.errors import DataError
-from gses_stream.formats.files import read_text
-from gses_stream.formats.finder import has_suffix, slashed
+from gses_stream.formats.files import has_suffix, read_text
+from gses_stream.formats.finder import slashed
 from gses_stream.formats.pair_names import match, orders
 
 Names = tuple[str, str]  # degraded, clean

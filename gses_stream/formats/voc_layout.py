@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gses_stream.errors import DataError
-from gses_stream.formats.files import files_under, is_litter, some_of
-from gses_stream.formats.finder import Finder, absolute, has_suffix, probes, slashed, stem, swapped, tails
+from gses_stream.formats.files import files_under, has_suffix, is_litter, some_of
+from gses_stream.formats.finder import Finder, absolute, probes, slashed, stem, swapped, tails
 from gses_stream.formats.label_files import content_lines
 from gses_stream.formats.splits import choose_split, split_folders
 

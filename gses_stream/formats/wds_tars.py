@@ -15,8 +15,8 @@ import bracex
 
 from gses_stream import limits
 from gses_stream.errors import DataError
-from gses_stream.formats.files import files_under, is_litter
-from gses_stream.formats.finder import absolute, has_suffix
+from gses_stream.formats.files import files_under, has_suffix, is_litter
+from gses_stream.formats.finder import absolute
 from gses_stream.store import layout
 
 _TAR_NAME = re.compile(r"\.(tar(\.(gz|bz2|xz))?|tgz|tbz2|txz)$", re.IGNORECASE)

@@ -10,8 +10,8 @@ import msgspec
 from gses_stream import limits
 from gses_stream.errors import DataError
 from gses_stream.formats.entries import ORIENTED, categories, class_name
-from gses_stream.formats.files import files_under, some_of
-from gses_stream.formats.finder import Finder, absolute, has_suffix, slashed, stem, tails
+from gses_stream.formats.files import files_under, has_suffix, some_of
+from gses_stream.formats.finder import Finder, absolute, slashed, stem, tails
 from gses_stream.formats.label_files import fault, numbered_lines, small
 from gses_stream.formats.splits import has_split_word, split_folders, split_names
 from gses_stream.formats.yolo_yaml import read_yaml

@@ -6,12 +6,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
 from gses_stream.errors import DataError
-from gses_stream.formats.files import files_under, some_of
+from gses_stream.formats.files import files_under, has_suffix, some_of
 from gses_stream.formats.finder import (
     Finder,
     absolute,
     by_folder,
-    has_suffix,
     probes,
     refuse_missing,
     slashed,
