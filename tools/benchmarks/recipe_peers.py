@@ -2,13 +2,18 @@
 
 import importlib
 import itertools
+import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 import torchvision
 from torchvision.transforms import v2
+
+from benchmarks.clock import CORES
+from benchmarks.peers import shuffled
 
 _FILL = {torchvision.tv_tensors.Image: (123, 117, 104), "others": 0}
 
@@ -26,7 +31,7 @@ def _unzipped(batch: list[Any]) -> tuple[Any, ...]:
     return tuple(zip(*batch, strict=True))
 
 
-def torchvision_lsj(annotations: Path, images: Path, batch_size: int, workers: int) -> Iterable[Any]:
+def torchvision_lsj(annotations: Path, images: Path, batch_size: int) -> Iterable[Any]:
     """Large-scale jitter with masks. Images stay uint8 tensors until the end, as torchvision advises for speed."""
     steps = [
         v2.ToImage(),
@@ -40,16 +45,16 @@ def torchvision_lsj(annotations: Path, images: Path, batch_size: int, workers: i
     coco = torchvision.datasets.CocoDetection(images, annotations, transforms=v2.Compose(steps))
     coco.ids = [each for each in coco.ids if coco.coco.getAnnIds(each)]  # the wrapper fails on the others
     dataset = torchvision.datasets.wrap_dataset_for_transforms_v2(coco, target_keys=("boxes", "labels", "masks"))
-    sampler = torch.utils.data.RandomSampler(dataset, num_samples=10**9)
-    return torch.utils.data.DataLoader(dataset, batch_size, sampler=sampler, num_workers=workers, collate_fn=_unzipped)
+    return shuffled(dataset, batch_size, collate_fn=_unzipped)
 
 
-def ultralytics_default(images: Path, classes: list[str], batch_size: int, workers: int) -> Iterator[Any]:
+def ultralytics_default(images: Path, classes: list[str], batch_size: int) -> Iterator[Any]:
     """Its own dataset and loader. A mosaic's other images come from a buffer of decoded ones, as they do by default."""
     build, settings = (importlib.import_module(f"ultralytics.{name}") for name in ("data.build", "cfg"))
     data = {"names": dict(enumerate(classes)), "nc": len(classes), "channels": 3}
-    dataset = build.build_yolo_dataset(settings.get_cfg(), str(images), batch_size, data)
-    loader = build.build_dataloader(dataset, batch_size, workers, device="cpu")
+    with mock.patch.dict(sys.modules, albumentations=None):  # it would add steps that ours lacks
+        dataset = build.build_yolo_dataset(settings.get_cfg(), str(images), batch_size, data)
+    loader = build.build_dataloader(dataset, batch_size, CORES, device="cpu")
     try:
         yield from itertools.chain.from_iterable(itertools.repeat(loader))
     finally:

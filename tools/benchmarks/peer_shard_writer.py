@@ -12,21 +12,20 @@ sys.modules["torch"] = None  # type: ignore[assignment]  # spares the peer the i
 import webdataset  # noqa: E402
 
 
-def main(check: str, annotations: Path, out: Path) -> None:
+def main(annotations: Path, out: Path) -> None:
     coco, objects = json.loads(annotations.read_bytes()), defaultdict(list)
     for annotation in coco["annotations"]:
         objects[annotation["image_id"]].append(annotation)
     out.mkdir()
     with webdataset.ShardWriter(str(out / "shard-%06d.tar"), maxsize=256e6, verbose=0) as writer:
         for number, entry in enumerate(coco["images"]):
-            content = (annotations.parent / entry["file_name"]).read_bytes()
+            content = (annotations.parent / "images" / entry["file_name"]).read_bytes()
             image = Image.open(io.BytesIO(content))
-            if check == "draft":
-                image.draft("L", (1, 1))
+            image.draft("L", (1, 1))  # as ours, it reads the scan to its end at an eighth of its size
             image.load()
             labels = {"image": entry, "annotations": objects[entry["id"]]}
             writer.write({"__key__": f"{number:09d}", "jpg": content, "json": labels})
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], Path(sys.argv[2]), Path(sys.argv[3]))
+    main(Path(sys.argv[1]), Path(sys.argv[2]))

@@ -1,0 +1,115 @@
+"""What is timed from the start of a process: each command, and a loader's first batch."""
+
+import functools
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+from benchmarks.clock import Clock, seconds
+from benchmarks.inputs import PHOTO_COUNT, Inputs, tars
+from benchmarks.report import Report
+
+COMMAND = [sys.executable, "-m", "gses_stream"]
+_OUR_START = """import sys, time, gses_stream as gs
+shards, device = sys.argv[1:]
+next(iter(gs.DetectionLoader(shards, batch_size=64, size=640, format="yolo", device=device, augment=[gs.GSES()])))
+print(time.time())"""
+_PEERS_START = """import sys, time
+from benchmarks import peers
+next(iter(peers.webdataset_loader(sys.argv[1:], 64)))
+print(time.time())"""
+
+
+def _delay(program: str, *arguments: object, **environment: str) -> float:
+    start, command = time.time(), [sys.executable, "-c", program, *map(str, arguments)]
+    return float(subprocess.check_output(command, env=os.environ | environment)) - start
+
+
+def first_batch(inputs: Inputs, clock: Clock, device: str = "cpu") -> Report:
+    def own(cache: str) -> float:
+        return _delay(_OUR_START, inputs.shards(), device, NUMBA_CACHE_DIR=cache, CUPY_CACHE_DIR=cache)
+
+    with tempfile.TemporaryDirectory() as caches:
+        latest: list[str] = []
+
+        def first() -> float:
+            latest[:] = [tempfile.mkdtemp(dir=caches)]
+            return own(latest[0])
+
+        measures = {
+            "With GSES, compiling its kernels": first,
+            "With GSES, from the kernel cache": lambda: own(latest[0]),
+            "`webdataset` + OpenCV": lambda: _delay(
+                _PEERS_START, *tars(inputs.shards()), PYTHONPATH=str(Path(__file__).parent.parent)
+            ),
+        }
+        delays = clock.at_most(3).in_turns(measures)
+    report, (cold, warm, peer) = Report(), delays.values()
+    report.table(("To the first batch of 64", "Seconds"), delays.items())
+    report.gap("The first batch ever", peer, cold)
+    report.gap("A later run's first batch", peer, warm)
+    figure, met = f"{cold.median:.1f} s and {warm.median:.1f} s", cold.median <= 30 and warm.median <= 5
+    report.target(f"The first batch on {device} within 30 s, and within 5 s in later runs", figure, met)
+    return report
+
+
+def _write_voc(files: Path, folder: Path) -> None:
+    coco, objects = json.loads((files / "coco.json").read_bytes()), defaultdict[int, str](str)
+    for each in coco["annotations"]:
+        x, y, wide, tall = each["bbox"]
+        box = f"<xmin>{x}</xmin><ymin>{y}</ymin><xmax>{x + wide}</xmax><ymax>{y + tall}</ymax>"
+        objects[each["image_id"]] += f"<object><name>{each['category_id']}</name><bndbox>{box}</bndbox></object>"
+    shutil.copytree(files / "images", folder / "JPEGImages", copy_function=os.link)
+    (folder / "Annotations").mkdir()
+    for entry in coco["images"]:
+        text = f"<annotation><filename>{entry['file_name']}</filename>{objects[entry['id']]}</annotation>"
+        (folder / "Annotations" / f"{entry['id']}.xml").write_text(text)
+
+
+def _halve(files: Path, folder: Path) -> None:
+    """Half of the photos, each paired with itself."""
+    for side in ("degraded", "clean"):
+        (folder / side).mkdir()
+        for number in range(PHOTO_COUNT // 2):
+            (folder / side / f"{number}.jpg").hardlink_to(files / "images" / f"{number}.jpg")
+
+
+def each_command(inputs: Inputs, clock: Clock) -> Report:
+    files, out, report = inputs.yolo_files(), inputs.work / "out", Report()
+    pairs, voc = (inputs.made(each.__name__, functools.partial(each, files)) for each in (_halve, _write_voc))
+
+    def run(*command: object) -> float:
+        out.mkdir()
+        try:
+            return seconds(subprocess.run, list(map(str, command)), check=True, capture_output=True, cwd=out)
+        finally:
+            shutil.rmtree(out)
+
+    sources: dict[str, list[Any]] = {
+        "coco": [files / "coco.json", "shards"],
+        "voc": [voc, "shards"],
+        "yolo": [files / "data.yaml", "shards"],
+        "folders": [inputs.class_folders(), "shards"],
+        "pairs": [pairs / "degraded", "shards", "--clean", pairs / "clean"],
+        "webdataset": [*tars(inputs.shards()), "shards"],
+    }
+    script = [sys.executable, Path(__file__).with_name("peer_shard_writer.py"), files / "coco.json", "shards"]
+    commands = {f"`convert {form}`": [*COMMAND, "convert", form, *source] for form, source in sources.items()}
+    commands |= {(peer := "A `ShardWriter` script"): script}
+    commands |= {f"`{name}`": [*COMMAND, name, inputs.shards()] for name in ("verify", "info", "preview", "bench")}
+    commands |= {f"`{name}`": [*COMMAND, name] for name in ("demo", "--help")}
+    taken = clock.at_most(3).in_turns({name: functools.partial(run, *command) for name, command in commands.items()})
+    report.table((f"On {PHOTO_COUNT:,} photos", "Seconds"), taken.items())
+    for name in list(commands)[: len(sources)]:
+        report.gap(name, taken[peer], taken[name])
+    report.at_least("Converting COCO, against a `ShardWriter` script", 1.7, taken[peer], taken["`convert coco`"])
+    answer = taken["`--help`"].median
+    report.target("`--help` answers within 0.3 s", f"{answer:.2f} s", answer < 0.3)
+    return report

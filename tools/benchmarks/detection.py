@@ -1,0 +1,129 @@
+"""The detection loader with a 640 letterbox: on photos, on unusual inputs, and the host's share of it."""
+
+import functools
+import itertools
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+import gses_stream as gs
+from benchmarks import peers
+from benchmarks.clock import Clock, MakeLoader, cold_rate, in_a_new_process
+from benchmarks.inputs import PHOTO_COUNT, Inputs, tars
+from benchmarks.memory import peak_megabytes
+from benchmarks.report import Chart, Report
+from gses_stream.plan import Position
+
+_PLAIN, _FLOOR = "`webdataset` + OpenCV", "Decoding alone"
+_NEAREST = "`webdataset` + Albumentations"
+
+
+def ours(shards: Any, *augment: Any, **options: Any) -> "functools.partial[gs.DetectionLoader]":
+    usual: Any = {"batch_size": 16, "size": peers.SIZE, "format": "yolo", "device": "cpu"}
+    return functools.partial(gs.DetectionLoader, shards, augment=augment, **usual | options)
+
+
+def warm_up(inputs: Inputs, **options: Any) -> None:
+    """Compiles the kernels and builds the tables."""
+    for operator in (gs.GSES(p=1), gs.Distort(p=1)):
+        cold_rate(ours(inputs.shards(), operator, **options), 600)
+
+
+def _memory(make: Any) -> float:
+    return in_a_new_process(peak_megabytes, make.func.__module__, make.func.__name__, make.args, make.keywords)
+
+
+def photos(inputs: Inputs, clock: Clock) -> Report:
+    shards, report = inputs.shards(), Report()
+    chunks = inputs.made("litdata", functools.partial(peers.write_litdata, tars(shards)))
+    webdataset = functools.partial(peers.webdataset_loader, tars(shards))
+    forms = "yolo", "torchvision", "detr", "rt-detr"
+    own: dict[str, MakeLoader] = {f'GSES, `"{form}"`': ours(shards, gs.GSES(), format=form) for form in forms}
+    own |= {'`Distort`, `"yolo"`': ours(shards, gs.Distort()), 'No augmentation, `"yolo"`': ours(shards)}
+    others: dict[str, MakeLoader] = {
+        _PLAIN: webdataset,
+        "LitData + OpenCV": functools.partial(peers.litdata_loader, chunks),
+        "DALI's reader, decoder and resize": functools.partial(peers.dali_loader, tars(shards)),
+        _NEAREST: functools.partial(webdataset, distortion=peers.albumentations_distortion),
+        "`webdataset` + `imagecorruptions`": functools.partial(webdataset, distortion=peers.masked_corruption),
+        _FLOOR: functools.partial(peers.decoding_alone, tars(shards)),
+    }
+    warm_up(inputs)
+    rates, (gses, floats, *_, plain) = clock.rates(own | others), own
+    weighed = {name: functools.partial(_memory, (own | others)[name]) for name in (gses, floats, _PLAIN)}
+    memory = clock.at_most(3).in_turns(weighed)
+    report.table(("Loader", "Images/s", "MB"), [(name, rate, memory.get(name, "")) for name, rate in rates.items()])
+    fastest_plain = max(rates[name] for name in list(others)[:3])
+    for name in own:
+        peer = fastest_plain if name == plain else rates[_NEAREST]
+        report.gap(f"COCO photos: {name}", rates[name], peer, rates[_FLOOR])
+    report.at_least("COCO photos with GSES, against `webdataset` with no augmentation", 1, rates[gses], rates[_PLAIN])
+    mine, theirs = memory[gses].median, memory[_PLAIN].median
+    report.target("The same in less memory", f"{mine:,.0f} MB against {theirs:,.0f}", mine < theirs)
+    report.at_least("The same, against `webdataset` with Albumentations", 2, rates[gses], rates[_NEAREST])
+    shown = {f"gses_stream: {name}": rates[name] for name in (gses, floats, plain)}
+    title = "COCO photos, 640 letterbox: images a second"
+    report.charts.append(Chart(title, shown, {name: rates[name] for name in others}))
+    return report
+
+
+def _from_disk(shards: Path, make: MakeLoader) -> float:
+    for tar in tars(shards):
+        with Path(tar).open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    return cold_rate(make, PHOTO_COUNT // 3)
+
+
+def unusual(inputs: Inputs, clock: Clock) -> Report:
+    cases = {
+        "4K photos, batches of 4": (inputs.shards_at_4k(), 4),
+        "500 objects an image": (inputs.crowded_shards(), 16),
+        "Batches of 1": (inputs.shards(), 1),
+        (cold := "A cold page cache"): (inputs.shards(), 16),
+    }
+    report, rows = Report(), []
+    warm_up(inputs)
+    for case, (shards, batch_size) in cases.items():
+        webdataset = functools.partial(peers.webdataset_loader, tars(shards), batch_size, shuffle=2 * batch_size)
+        loaders: list[MakeLoader] = [
+            ours(shards, gs.GSES(), batch_size=batch_size),
+            functools.partial(webdataset, distortion=peers.albumentations_distortion),
+            ours(shards, batch_size=batch_size),
+            webdataset,
+            functools.partial(peers.decoding_alone, tars(shards), max(batch_size, 4)),
+        ]
+        measure = functools.partial(_from_disk, shards) if case == cold else clock.rate
+        rates = clock.at_most(3).in_turns({at: functools.partial(measure, make) for at, make in enumerate(loaders)})
+        report.gap(f"{case}: GSES", rates[0], rates[1], rates[4])
+        report.gap(f"{case}: no augmentation", rates[2], rates[3], rates[4])
+        rows.append((case, *rates.values()))
+    report.table(("Images/s", "GSES", _NEAREST, "No augmentation", _PLAIN, _FLOOR), rows)
+    return report
+
+
+def _without_pixels(loader: gs.DetectionLoader) -> Iterator[Any]:
+    make_job, pixels = loader._job_maker(), torch.empty(loader.batch_size * 3 * peers.SIZE**2)
+    pixels = pixels.to(getattr(torch, loader._writer.dtype))
+    for step in loader._share.steps(Position(0, 0)):
+        job = make_job(step)
+        job._pixels = pixels[: len(step.entries) * 3 * peers.SIZE**2]
+        yield job.collate()
+
+
+def host_share(inputs: Inputs, clock: Clock) -> Report:
+    """The plan, reading with checksums, labels and collation, all on one thread."""
+
+    def host(form: str, batch_size: int) -> MakeLoader:
+        make = ours(inputs.shards(), gs.GSES(), gs.Flip(), format=form, batch_size=batch_size)
+        return lambda: _without_pixels(make())
+
+    forms, sizes, report = ("yolo", "torchvision"), (16, 64), Report()
+    rates = clock.rates({case: host(*case) for case in itertools.product(forms, sizes)})
+    rows = [(f'`"{form}"`', *(rates[form, size] for size in sizes)) for form in forms]
+    report.table(("Samples/s", *(f"Batches of {size}" for size in sizes)), rows)
+    least = min(rates.values()).median
+    report.target("The host's share sustains 10,000 COCO samples a second", f"{least:,.0f} or more", least >= 10_000)
+    return report

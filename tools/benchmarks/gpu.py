@@ -1,0 +1,84 @@
+"""The targets on a GPU."""
+
+import functools
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import torch
+from torchvision.models.detection import retinanet_resnet50_fpn
+
+import gses_stream as gs
+from benchmarks import commands, peers
+from benchmarks.clock import Clock, MakeLoader, endless, seconds
+from benchmarks.detection import ours, warm_up
+from benchmarks.inputs import Inputs, tars
+from benchmarks.operators import SEVERITIES, of_new_sizes
+from benchmarks.report import Report
+from gses_stream.trainers.torchvision import adapt
+
+_BATCH_SIZE = 64
+
+
+def _operator(inputs: Inputs, clock: Clock, report: Report) -> None:
+    import cupy
+
+    cells = [gs.GSES(distortions=[name], severities=[level]) for name in gs.DISTORTIONS for level in SEVERITIES]
+    unseen = map(cupy.asarray, of_new_sizes(inputs.photos))
+
+    def mutate_all(photos: list[Any]) -> None:
+        for seed, (operator, photo) in enumerate(zip(cells, photos, strict=True)):
+            operator(photo, seed=seed)
+        cupy.cuda.Device().synchronize()
+
+    def milliseconds() -> float:
+        return 1e3 * seconds(mutate_all, list(itertools.islice(unseen, len(cells)))) / len(cells)
+
+    milliseconds()  # compiles the kernels, and fills CuPy's memory pool
+    each = clock.in_turns({0: milliseconds})[0]
+    report.target("GSES on the GPU takes under 0.1 ms a photo, launches included", f"{each} ms", each.median < 0.1)
+
+
+def _training(loader: gs.DetectionLoader, batches: Iterable[Any]) -> Iterator[Any]:
+    model = retinanet_resnet50_fpn(weights_backbone=None, num_classes=len(loader.classes) + 1)
+    model = adapt(model, loader).to(loader.device)
+    optimizer = torch.optim.SGD(model.parameters(), lr=1e-6)
+    for images, targets in batches:
+        with torch.autocast(loader.device.type, torch.bfloat16):
+            loss = torch.stack([*model(images, targets).values()]).sum()
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        loss.item()  # as a loop that logs it does
+        yield (images,)
+
+
+def detector(inputs: Inputs, clock: Clock, report: Report, **options: Any) -> None:
+    with ours(inputs.shards(), gs.GSES(), gs.Flip(), format="torchvision", **options)() as loader:
+        cached = next(iter(loader))
+        ways: dict[str, MakeLoader] = {
+            "Fed by the loader": lambda: _training(loader, endless(loader)),
+            "On one cached batch": lambda: _training(loader, itertools.repeat(cached)),
+        }
+        rates = clock.rates(ways)
+    report.table(("Training RetinaNet", "Images/s"), rates.items())
+    report.at_least("A detector fed by the loader, against one cached batch", 0.97, *rates.values())
+
+
+def targets(inputs: Inputs, clock: Clock) -> Report:
+    shards, report = inputs.shards(), commands.first_batch(inputs, clock, "cuda")
+    _operator(inputs, clock, report)
+    warm_up(inputs, device="cuda")
+    loaders: dict[str, MakeLoader] = {
+        "GSES": ours(shards, gs.GSES(), device="cuda", batch_size=_BATCH_SIZE),
+        "No augmentation": ours(shards, device="cuda", batch_size=_BATCH_SIZE),
+        "DALI's reader, decoder and resize": functools.partial(peers.dali_loader, tars(shards), _BATCH_SIZE, gpu=True),
+        "`webdataset` + `imagecorruptions`": lambda: peers.webdataset_loader(tars(shards), 16, peers.masked_corruption),
+    }
+    rates = clock.rates(loaders)
+    report.table(("On the GPU", "Images/s"), rates.items())
+    gses, _, dali, corrupting = rates.values()
+    report.at_least("GSES on the GPU, against plain DALI", 0.9, gses, dali)
+    report.at_least("The same, against `webdataset` with `imagecorruptions` on all cores", 10, gses, corrupting)
+    detector(inputs, clock, report, device="cuda")
+    return report

@@ -1,0 +1,132 @@
+"""The datasets that the sections share, made from the user's files when they are first needed."""
+
+import functools
+import itertools
+import json
+import shutil
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+import gses_stream as gs
+from gses_stream.formats.coco import read_coco
+from gses_stream.records import Source
+
+Photo = NDArray[np.uint8]
+PHOTO_COUNT = 3000  # the photos are repeated up to this: far more than any store of decoded images holds
+_MOST_PHOTOS = 100
+_SHARD_MB = 32  # so that each of a peer's workers has shards of its own
+
+
+def tars(shards: Path) -> list[str]:
+    return [str(path) for path in sorted(shards.glob("*.tar"))]
+
+
+def write_coco(folder: Path, classes: Any, samples: Sequence[tuple[Path, list[dict[str, Any]]]], count: int) -> None:
+    """`count` of the images and their annotations in turn, as coco.json and images/."""
+    (folder / "images").mkdir()
+    entries: list[dict[str, Any]] = []
+    objects: list[dict[str, Any]] = []
+    sizes = [Image.open(path).size for path, _ in samples]
+    for number in range(count):
+        (path, annotations), (width, height) = samples[number % len(samples)], sizes[number % len(samples)]
+        shutil.copy(path, folder / "images" / f"{number}.jpg")
+        entries.append({"id": number, "file_name": f"{number}.jpg", "width": width, "height": height})
+        objects += [each | {"id": len(objects) + at + 1, "image_id": number} for at, each in enumerate(annotations)]
+    (folder / "coco.json").write_text(json.dumps({"categories": classes, "images": entries, "annotations": objects}))
+
+
+@dataclass
+class Inputs:
+    coco: Path
+    cifar: Path
+    pairs: Sequence[Path]
+    work: Path
+
+    def made(self, name: str, make: Callable[[Path], object]) -> Path:
+        if not (done := self.work / f"{name}.done").exists():
+            shutil.rmtree(self.work / name, ignore_errors=True)
+            (self.work / name).mkdir(parents=True)
+            make(self.work / name)
+            done.touch()
+        return self.work / name
+
+    @functools.cached_property
+    def source(self) -> Source:
+        return read_coco(self.coco)
+
+    @functools.cached_property
+    def samples(self) -> list[tuple[Path, list[dict[str, Any]]]]:
+        return [
+            (record.path, [json.loads(bytes(each.annotation)) for each in record.objects if not each.crowd])
+            for record in self.source.records[:PHOTO_COUNT]
+        ]
+
+    @functools.cached_property
+    def photos(self) -> list[Photo]:
+        return [np.array(Image.open(path).convert("RGB")) for path, _ in self.samples[:_MOST_PHOTOS]]
+
+    def _dataset(self, name: str, samples: Callable[[Path], Any], count: int) -> Path:
+        def make(folder: Path) -> None:
+            write_coco(folder, self.source.classes, samples(folder), count)
+            gs.convert("coco", folder / "coco.json", folder / "shards", shard_mb=_SHARD_MB)
+
+        return self.made(name, make)
+
+    def files(self) -> Path:
+        """A folder with coco.json, images/ and shards/."""
+        return self._dataset("photos", lambda _: self.samples, PHOTO_COUNT)
+
+    def shards(self) -> Path:
+        return self.files() / "shards"
+
+    def crowded_shards(self) -> Path:
+        """Each photo's objects are repeated up to 500."""
+        crowded = [(path, list(itertools.islice(itertools.cycle(own), 500))) for path, own in self.samples[:50] if own]
+        return self._dataset("crowded", lambda _: crowded, 400) / "shards"
+
+    def photo_at_4k(self, number: int) -> Photo:
+        """Photos side by side, which keeps their detail and so their cost to decode."""
+        tiles = [
+            np.resize(self.photos[(number + at) % len(self.photos)][:240, :320], (240, 320, 3)) for at in range(108)
+        ]
+        return np.concatenate([np.concatenate(tiles[row::9], axis=1) for row in range(9)])
+
+    def shards_at_4k(self) -> Path:
+        def samples(folder: Path) -> Any:
+            for number in range(8):
+                Image.fromarray(self.photo_at_4k(number)).save(folder / f"large-{number}.jpg", quality=90)
+            return [(folder / f"large-{number}.jpg", self.samples[number % len(self.samples)][1]) for number in range(8)]
+
+        return self._dataset("4k", samples, 160) / "shards"
+
+    def yolo_files(self) -> Path:
+        """`files`, with labels/ and data.yaml too."""
+        folder, labels = self.files(), {each["id"]: label for label, each in enumerate(self.source.classes)}
+        if not (folder / "data.yaml").exists():
+            (folder / "labels").mkdir(exist_ok=True)
+            for number, (path, annotations) in zip(range(PHOTO_COUNT), itertools.cycle(self.samples)):
+                sides = np.tile(Image.open(path).size, 2)
+                boxes = np.array([each["bbox"] for each in annotations], float).reshape(-1, 4) / sides
+                boxes[:, :2] += boxes[:, 2:] / 2
+                rows = np.column_stack([[labels[each["category_id"]] for each in annotations], boxes])
+                np.savetxt(folder / "labels" / f"{number}.txt", rows, "%g")
+            names = [each["name"] for each in self.source.classes]
+            (folder / "data.yaml").write_text(json.dumps({"train": "images", "names": names}))
+        return folder
+
+    def class_folders(self) -> Path:
+        def make(folder: Path) -> None:
+            for number, path in enumerate((self.files() / "images").glob("*.jpg")):
+                (own := folder / f"class-{number % 10}").mkdir(exist_ok=True)
+                (own / path.name).hardlink_to(path)
+
+        return self.made("classes", make)
+
+    def converted(self, name: str, form: str, source: Path, **options: Any) -> Path:
+        return self.made(name, lambda folder: gs.convert(form, source, folder, shard_mb=_SHARD_MB, **options))

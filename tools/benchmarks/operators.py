@@ -1,0 +1,138 @@
+"""Operators outside the loaders: called directly on one core, and as nodes of a DALI pipeline."""
+
+import functools
+import itertools
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+import gses_stream as gs
+from benchmarks import peers
+from benchmarks.clock import Clock, MakeLoader, Spread, digits, one_core, seconds
+from benchmarks.inputs import Inputs, Photo, tars
+from benchmarks.report import Report
+
+SEVERITIES = range(1, 6)
+
+
+def of_new_sizes(photos: list[Photo]) -> Iterator[Photo]:
+    """The photos in turn at about 640 x 480, each at a size that has not come before, so that no cache helps."""
+    sides = sorted(
+        itertools.product(range(460, 501), range(620, 661)), key=lambda size: abs(size[0] * size[1] - 307200)
+    )
+    for photo, (height, width) in zip(itertools.cycle(photos), itertools.cycle(sides)):
+        yield np.array(Image.fromarray(photo).resize((width, height)))
+
+
+def distortions(inputs: Inputs, clock: Clock) -> Report:
+    import imagecorruptions
+
+    nearest, unseen, report = peers.albumentations_nearest(), of_new_sizes(inputs.photos), Report()
+    ways: dict[str, Callable[[Photo, str, int], object]] = {
+        "GSES": lambda photo, name, level: gs.GSES(distortions=[name], severities=[level])(photo, seed=photo.size),
+        "`gs.corrupt`": lambda photo, name, level: gs.corrupt(photo, name, severity=level, seed=photo.size),
+        "`imagecorruptions`": lambda photo, name, level: imagecorruptions.corrupt(photo, level, name),
+        "Albumentations": lambda photo, name, _: nearest[name](image=photo),
+    }
+    cells = list(itertools.product(gs.DISTORTIONS, SEVERITIES))
+    for cell, way in itertools.product(cells, ways.values()):
+        way(np.ascontiguousarray(inputs.photos[0][:48, :48]), *cell)  # compiles kernels and builds tables
+    with one_core():
+        rounds = [
+            [[seconds(way, photo, *cell) for way in ways.values()] for cell, photo in zip(cells, unseen, strict=False)]
+            for _ in range(clock.rounds)
+        ]
+    taken = 1e3 * np.array(rounds).reshape(clock.rounds, len(gs.DISTORTIONS), len(SEVERITIES), len(ways))
+    named = {f"`{name}`": taken[:, at] for at, name in enumerate(gs.DISTORTIONS)} | {"**Mean**": taken.mean(axis=1)}
+    rows: list[Any] = [(name, *map(Spread.of, each.mean(axis=1).T.tolist())) for name, each in named.items()]
+    report.table(("Milliseconds", *ways), rows)
+    _, gses, plain, library, nearest_mean = rows[-1]
+    report.gap("GSES called on a photo", nearest_mean, gses)  # times, so the peer's comes first
+    report.gap("`gs.corrupt` called on a photo", nearest_mean, plain)
+    report.at_least("GSES on a photo, against one `imagecorruptions` call", 10, library, gses)
+    medians = np.median(taken[..., :2], axis=0).max(axis=2).ravel()
+    (name, level), slowest = cells[medians.argmax()], medians.max()
+    figure = f"{digits(slowest)} ms, for `{name}` at severity {level}"
+    report.target("No distortion takes over 25 ms at 640 x 480 on one core", figure, slowest <= 25)
+    return report
+
+
+def _milliseconds(call: Callable[..., object], image: Photo, least_calls: int) -> float:
+    start, count = time.perf_counter(), 0
+    while count < least_calls or time.perf_counter() - start < 0.1:
+        call(image, seed=count)
+        count += 1
+    return 1e3 * (time.perf_counter() - start) / count
+
+
+def _numpy_copy_blend(degraded: Photo, clean: Photo, seed: int) -> Photo:
+    side, blended = min(degraded.shape[:2]) // 8, degraded.copy()
+    blended[:side, :side] = 0.5 * degraded[:side, :side] + 0.5 * clean[:side, :side]
+    return blended
+
+
+def direct_calls(inputs: Inputs, clock: Clock) -> Report:
+    import albumentations as alb
+
+    def theirs(*transforms: Any) -> Callable[..., object]:
+        return lambda image, seed: transforms[seed % len(transforms)](image=image)
+
+    def in_turn(kind: Any) -> Callable[..., object]:
+        operators = [kind(distortions=[name]) for name in gs.DISTORTIONS]
+        return lambda image, seed: operators[seed % len(operators)](image, seed=seed)
+
+    nearest, blend = theirs(*peers.albumentations_nearest().values()), gs.CopyBlend(p=1)
+    calls: dict[str, tuple[Callable[..., object], Callable[..., object]]] = {
+        "GSES": (in_turn(gs.GSES), nearest),
+        "Distort": (in_turn(gs.Distort), nearest),
+        "CopyBlend": (
+            lambda each, seed: blend(each, each, seed=seed),
+            lambda each, seed: _numpy_copy_blend(each, each, seed),
+        ),
+        "Flip": (gs.Flip(p=1), theirs(alb.HorizontalFlip(p=1))),
+        "Resize": (gs.Resize(exact=320, antialias=False), theirs(alb.Resize(320, 320))),
+        "Affine": (gs.Affine(degrees=10), theirs(alb.Affine(scale=(0.5, 1.5), rotate=(-10, 10), p=1))),
+        "HSVJitter": (gs.HSVJitter(), theirs(alb.HueSaturationValue(p=1))),
+    }
+    photo, report, rows = next(of_new_sizes(inputs.photos)), Report(), []
+    images = {"32 x 32": np.ascontiguousarray(photo[:32, :32]), "640 x 480": photo, "4K": inputs.photo_at_4k(0)}
+    with one_core():
+        for name, both in calls.items():
+            cells, least = [], len(gs.DISTORTIONS) if both[1] is nearest else 3
+            for call in both:
+                _milliseconds(call, images["32 x 32"], 200)
+            for size, image in images.items():
+                measures = {at: functools.partial(_milliseconds, call, image, least) for at, call in enumerate(both)}
+                mine, peer = clock.at_most(1 if size == "4K" and least > 3 else 3).in_turns(measures).values()
+                cells.append(f"{digits(mine.median)} against {digits(peer.median)}")
+                report.gap(f"`{name}` called on {size}", peer, mine)
+            rows.append((f"`{name}`", *cells))
+    report.table(("Milliseconds", *images), rows)
+    return report
+
+
+def nodes(inputs: Inputs, clock: Clock) -> Report:
+    from nvidia.dali import fn
+
+    def pipeline(node: Callable[[Any], Any]) -> MakeLoader:
+        return lambda: peers.dali_batches(lambda: node(peers.dali_images(tars(inputs.shards()))), 16)
+
+    def albumentations(images: Any) -> Any:
+        distort, turns = peers.albumentations_distortion(), itertools.cycle(range(3))
+        return fn.python_function(images, function=lambda image: image if next(turns) else distort(image.copy()))
+
+    loaders = {
+        "`gs.dali.gses`, on a third": pipeline(functools.partial(gs.dali.gses, p=1 / 3)),
+        "Albumentations in a `python_function`, on a third": pipeline(albumentations),
+        "`gs.dali.copy_blend`": pipeline(lambda images: gs.dali.copy_blend(images, images)),
+        "Decoding alone": pipeline(lambda images: images),
+    }
+    report, rates = Report(), clock.rates(loaders)
+    report.table(("After DALI's reader and decoder", "Images/s"), rates.items())
+    gses, peer, blend, floor = rates.values()
+    report.gap("The GSES node", gses, peer, floor)
+    report.gap("The copy-blend node", blend, None, floor)
+    return report

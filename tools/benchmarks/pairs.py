@@ -1,0 +1,132 @@
+"""The restoration loader beside a BasicSR-style DataLoader, on PNG pairs as given and at GoPro's size."""
+
+import dataclasses
+import functools
+import itertools
+import random
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+from PIL import Image
+
+import gses_stream as gs
+from benchmarks import peers
+from benchmarks.clock import CORES, Clock, MakeLoader, Spread, cold_rate, digits, seconds
+from benchmarks.inputs import Inputs
+from benchmarks.report import Report
+from gses_stream.formats.pairs import read_pairs
+from gses_stream.kernels.cpu import CPU
+from gses_stream.records import Source
+from gses_stream.store.samples import Settings
+from gses_stream.store.writer import write_dataset
+
+_CROP, _BATCH_SIZE = 256, 16
+_GOPRO = 720, 1280
+_DATASET_SIZE = 128  # the pairs are repeated up to this count
+_MOST_PAIRS = 32
+_PEER, _ORIGINAL, _TILES = "BasicSR-style DataLoader", "Original files in shards", "`--storage tiles`"
+
+
+class _Pairs(torch.utils.data.Dataset[tuple[torch.Tensor, ...]]):
+    """BasicSR's steps. It turns whole images into floats first; here only the crops are, which is faster."""
+
+    def __init__(self, files: list[tuple[Path, Path]]) -> None:
+        self._files = files
+
+    def __len__(self) -> int:
+        return len(self._files)
+
+    def __getitem__(self, place: int) -> tuple[torch.Tensor, ...]:
+        pair = [cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR_RGB) for path in self._files[place]]
+        top, left = (random.randint(0, side - _CROP) for side in pair[0].shape[:2])
+        pair = [image[top : top + _CROP, left : left + _CROP] for image in pair]
+        for change in (functools.partial(cv2.flip, flipCode=0), functools.partial(cv2.flip, flipCode=1), cv2.transpose):
+            if random.random() < 0.5:
+                pair = [change(image) for image in pair]
+        degraded, clean = (np.divide(np.stack(cv2.split(image)), 255, dtype=np.float32) for image in pair)
+        if random.random() < 0.5:
+            side, beta = random.randint(1, _CROP // 5), random.random()
+            top, left = random.randint(0, _CROP - side), random.randint(0, _CROP - side)
+            patch = np.s_[:, top : top + side, left : left + side]
+            degraded, pasted = (clean.copy(), degraded) if random.random() < 0.5 else (degraded, clean)
+            degraded[patch] += beta * (pasted[patch] - degraded[patch])
+        return torch.from_numpy(degraded), torch.from_numpy(clean)
+
+
+def _mirror_out(source: Source, folder: Path) -> None:
+    """Mirroring keeps an image's noise, and so its cost to decode."""
+    for number, record in enumerate(source.records[:_MOST_PAIRS]):
+        for side, each in {"blur": record, "sharp": record.clean or record}.items():
+            pixels = np.array(Image.open(each.path).convert("RGB"))
+            larger = np.pad(pixels, [(0, _GOPRO[0]), (0, _GOPRO[1]), (0, 0)], "symmetric")[: _GOPRO[0], : _GOPRO[1]]
+            (folder / side).mkdir(exist_ok=True)
+            Image.fromarray(larger).save(folder / side / f"{number}.png")
+
+
+def _blending_seconds() -> float:
+    """The mean cost of copy-blend's draws and pixels for one pair, on one core."""
+    operator, count = gs.CopyBlend(), 5000
+    degraded, clean = np.random.default_rng(0).integers(0, 256, (2, _CROP, _CROP, 3), np.uint8)
+
+    def blend_all() -> None:
+        for key in range(count):
+            if blend := operator.draw(key, _CROP, _CROP):
+                blend.apply(CPU, degraded, clean)
+
+    return seconds(blend_all) / count
+
+
+def _rates(inputs: Inputs, clock: Clock, name: str, source: Source) -> tuple[dict[str, Spread], dict[str, float]]:
+    """And the megabytes that a pair takes."""
+    source = dataclasses.replace(source, records=list(itertools.islice(itertools.cycle(source.records), _DATASET_SIZE)))
+    files = [(record.path, (record.clean or record).path) for record in source.records]
+    original, tiles = (
+        inputs.made(f"{name}-{each.storage}", functools.partial(write_dataset, source, settings=each))
+        for each in (Settings(), Settings(storage="tiles"))
+    )
+
+    def ours(shards: Path, *more: Any, **options: Any) -> MakeLoader:
+        augment: Any = [gs.Flip(), gs.QuarterTurn(), gs.CopyBlend(), *more]
+        usual: Any = {"batch_size": _BATCH_SIZE, "size": _CROP, "device": "cpu"}
+        return functools.partial(gs.RestorationLoader, shards, augment=augment, **usual, **options)
+
+    loaders = {
+        _PEER: lambda: peers.shuffled(_Pairs(files), _BATCH_SIZE),
+        _ORIGINAL: ours(original),
+        "The same with `crops=8`, in crops": ours(original, crops=8),
+        _TILES: ours(tiles),
+        (busiest := 'Tiles, with GSES and `format="basicsr"`'): ours(tiles, gs.GSES(), format="basicsr"),
+    }
+    cold_rate(loaders[busiest], 256)
+    paths = {_PEER: [*itertools.chain(*files)], _ORIGINAL: [*original.glob("*.tar")], _TILES: [*tiles.glob("*.tar")]}
+    sizes = {name: sum(path.stat().st_size for path in each) / 1e6 / _DATASET_SIZE for name, each in paths.items()}
+    return clock.at_most(3).rates(loaders), sizes
+
+
+def loaders(inputs: Inputs, clock: Clock) -> Report:
+    given, report, columns = read_pairs(inputs.pairs[:1], inputs.pairs[1:]), Report(), []
+    larger = inputs.made("gopro", functools.partial(_mirror_out, given))
+    own_size = "{} x {}".format(*Image.open(given.records[0].path).size)
+    for size, source in {own_size: given, "1280 x 720": read_pairs([larger / "blur"], [larger / "sharp"])}.items():
+        rates, sizes = _rates(inputs, clock, size, source)
+        columns += [
+            [size, *rates.values()],
+            ["MB a pair", *(f"{sizes[at]:.2f}" if at in sizes else "" for at in rates)],
+        ]
+        report.gap(f"Pairs of {size}, original files", rates[_ORIGINAL], rates[_PEER])
+        report.gap(f"Pairs of {size}, tiles", rates[_TILES], rates[_PEER])
+        if source is given:
+            report.at_least(
+                "Crops of pairs from original files, against BasicSR's steps", 1, rates[_ORIGINAL], rates[_PEER]
+            )
+            report.at_least("The same from tiles", 3, rates[_TILES], rates[_PEER])
+            blending = clock.in_turns({0: _blending_seconds})[0].median
+            share = blending * rates[_TILES].median / CORES
+            figure = f"{share:.1%}, {digits(1e6 * blending)} µs a pair"
+            report.target("Copy-blend takes under 3% of the tiled loader's time", figure, share < 0.03)
+    header, *rows = zip(["Pairs/s", *rates], *columns, strict=True)
+    report.table(header, rows)
+    return report
