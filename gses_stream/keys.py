@@ -1,12 +1,14 @@
 """Randomness from position: every draw is a hash of the seed and of where the draw is used."""
 
+import math
 from enum import IntEnum
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 Keys = NDArray[np.uint64]
+AnyKeys = TypeVar("AnyKeys", int, Keys)  # one key, or a batch's at once
 _MASK = 2**64 - 1
 _RUN = 2**14  # keeps temporary arrays in the processor's cache
 
@@ -50,8 +52,8 @@ def _scramble(key: Any) -> Any:
     return key ^ (key >> 31)
 
 
-def derive(seed: int, *position: int) -> int:
-    key: int = _scramble(seed)
+def derive(seed: AnyKeys, *position: int) -> AnyKeys:
+    key: AnyKeys = _scramble(seed)
     for part in position:
         key = _scramble(key ^ int(part))
     return key
@@ -84,9 +86,11 @@ def permutation(key: int, count: int) -> NDArray[np.int32]:
     return order
 
 
-def chance(key: int, probability: float) -> bool:
-    return key < probability * 2**64
+def chance(key: int | Keys, probability: float) -> Any:
+    return key < math.ceil(probability * 2**64)
 
 
-def below(key: int, count: int) -> int:
-    return key * count >> 64
+def below(key: AnyKeys, count: int) -> AnyKeys:
+    """key * count >> 64, in halves that fit an array's 64 bits if the count fits 32."""
+    choice: AnyKeys = (key >> 32) * count + ((key & 0xFFFFFFFF) * count >> 32) >> 32
+    return choice

@@ -130,7 +130,7 @@ class Epoch:
         del chosen
         # Each draw carries on from the last one's turn, so the distortions left short rotate.
         self._first_turn = keys.derive(plan.seed, Use.CELL) + draw * plan.mutated_count
-        self._pixel_key = keys.derive(plan.seed, Use.PIXELS, draw)
+        self._pixel_key = keys.derive(keys.derive(plan.seed, Use.PIXELS, draw))
         self._entry_key = keys.derive(plan.seed, Use.ENTRY, number)
         self._order = self._ordered(keys.derive(plan.seed, Use.EPOCH_ORDER, number))
 
@@ -158,16 +158,15 @@ class Epoch:
     def entries(self, positions: Indices) -> list[Entry]:
         """Positions past the end wrap round, as padding."""
         plan, numbers, mutator = self._plan, self._numbers(positions), self._plan.mutator
-        samples = self._samples(numbers).tolist()
+        samples = self._samples(numbers)
+        pixel_keys = keys.derive_each(self._pixel_key, samples).tolist() if mutator else [0] * len(samples)
         turns = numbers - plan.used_count if self._turns is None else self._turns[numbers]
         mutations = [
-            mutator.mutation(self._first_turn + turn, keys.derive(self._pixel_key, sample))
-            if mutator and turn >= 0
-            else None
-            for sample, turn in zip(samples, turns.tolist(), strict=True)
+            mutator.mutation(self._first_turn + turn, key) if mutator and turn >= 0 else None
+            for key, turn in zip(pixel_keys, turns.tolist(), strict=True)
         ]
         columns = keys.derive_each(self._entry_key, numbers), positions >= len(plan), positions % plan.crops, positions
-        return list(map(Entry, samples, mutations, *(column.tolist() for column in columns)))
+        return list(map(Entry, samples.tolist(), mutations, *(column.tolist() for column in columns)))
 
     def nearby(self, entry: Entry, key: int, usable: Callable[[int], bool]) -> Entry:
         """A random usable entry. With remote data it is one whose bytes the node has at about the same time."""

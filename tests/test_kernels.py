@@ -10,9 +10,10 @@ from scipy import special
 
 import gses_stream as gs
 from gses_stream import augment, distortions
-from gses_stream.augment import geometry, output
+from gses_stream.augment import geometry, interleaving
 from gses_stream.augment.mutation import Mutation
 from gses_stream.distortions import SAMPLERS, VERSIONS
+from gses_stream.frames import Orientation
 from gses_stream.kernels import draws
 from gses_stream.kernels.cpu import CPU
 from gses_stream.kernels.language import Bytes, Kernel, Levels, lanes
@@ -24,8 +25,9 @@ KERNELS = {
     for name, value in vars(importlib.import_module(module.name)).items()
     if isinstance(value, Kernel)
 }
-KERNELS |= {f"{name}, 16 bits": kernel.deep for name, kernel in KERNELS.items() if Levels in kernel.parameters}
-KERNELS["write_values, floats"] = output.WRITERS[np.float32]
+DEEP, FLOATS = np.empty(0, np.uint16), np.empty(0, np.float32)
+KERNELS |= {f"{name}, 16 bits": each.for_levels_of(DEEP) for name, each in KERNELS.items() if Levels in each.parameters}
+KERNELS |= {f"{name}, floats": KERNELS[name].for_levels_of(FLOATS) for name in ("write_planes", "write_stack")}
 
 
 @pytest.mark.parametrize("name", KERNELS)
@@ -90,6 +92,15 @@ def test_blocks_of_threads_place_images_as_the_cpu_does(dtype, height, width, si
     geometry.place(CPU, image, placement, expected)
     assert simulator.fully_written(canvas)
     assert np.abs(canvas.astype(float) - expected).max() <= (1 if dtype is np.uint8 else 1.01 / 255)
+
+
+@pytest.mark.parametrize("exif", range(1, 9))
+@pytest.mark.parametrize("shape", [(4, 5, 3), (1, 3, 3), (3, 1, 3)])
+def test_blocks_of_threads_turn_and_interleave_as_numpy_does(exif, shape):
+    image, orientation = np.random.default_rng(0).integers(0, 2**16, shape, np.uint16), Orientation.of_exif(exif)
+    for device in (BlockSimulator(), CPU):
+        np.testing.assert_array_equal(interleaving.reoriented(orientation, device, image), orientation.view(image))
+        np.testing.assert_array_equal(interleaving.interleaved(device, image.transpose(2, 0, 1).copy()), image)
 
 
 def racing(values: Bytes) -> None:

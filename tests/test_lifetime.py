@@ -37,8 +37,8 @@ wait_for_no_threads()
     "collected on DALI's thread": """
 from gses_stream.loaders import memory
 gc.disable()
-allocate = memory.allocate
-memory.allocate = lambda *args: (gc.collect(), allocate(*args))[1]
+take = memory.Spares.take
+memory.Spares.take = lambda *args: (gc.collect(), take(*args))[1]
 for _ in range(5):
     loader = started()
     loader.cycle = loader
@@ -52,8 +52,8 @@ from nvidia.dali import Pipeline, fn
 from gses_stream.dali import nodes
 gc.disable()
 dropped = threading.Semaphore(1)
-spread = nodes.for_each
-nodes.for_each = lambda *args: (dropped.acquire(timeout=20), gc.collect(), spread(*args))
+spread = nodes.run_tasks
+nodes.run_tasks = lambda *args: (dropped.acquire(timeout=20), gc.collect(), spread(*args))
 pipeline = Pipeline(2, 2, None)
 with pipeline:
     pipeline.set_outputs(gs.dali.gses(fn.external_source(lambda: [np.zeros((4, 4, 3), np.uint8)] * 2), p=1))

@@ -154,7 +154,7 @@ def test_an_undecodable_image_is_replaced_until_none_is_left(tmp_path, monkeypat
 
 
 @pytest.mark.parametrize(
-    ("owner", "name", "stage"), [(Dataset, "read_members", "reading"), (memory, "allocate", "augmenting")]
+    ("owner", "name", "stage"), [(Dataset, "read_members", "reading"), (memory.Spares, "take", "augmenting")]
 )
 def test_stats_name_the_stage_that_is_held_up(scenes, monkeypatch, owner, name, stage):
     function = getattr(owner, name)

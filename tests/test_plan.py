@@ -126,6 +126,14 @@ def test_evaluation_sees_each_sample_once_in_stored_order(count, batch_size, wor
         assert [entry.sample for step in steps for entry in step.entries] == list(range(rank, count, world_size))
 
 
+@given(st.lists(st.integers(0, 2**64 - 1), min_size=1), st.integers(1, 2**32 - 1), st.floats(0, 1))
+def test_a_batch_of_keys_draws_what_each_key_does(listed, count, probability):
+    batch = np.array(listed, np.uint64)
+    assert keys.derive(batch, 3, 4).tolist() == [keys.derive(key, 3, 4) for key in listed]
+    assert keys.below(batch, count).tolist() == [key * count >> 64 for key in listed]
+    assert keys.chance(batch, probability).tolist() == [key < probability * 2**64 for key in listed]
+
+
 def test_keys_are_splitmix64():
     assert keys.derive(0) == 0xE220A8397B1DCDAF  # the generator's published first output for the seed 0
     assert keys.derive_each(keys.derive(9), np.arange(3)).tolist() == [keys.derive(9, place) for place in range(3)]

@@ -88,17 +88,30 @@ def test_blocks_of_threads_sample_masks_as_the_cpu_does():
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "bfloat16", "float32"])
-@pytest.mark.parametrize(
-    ("planar_input", "corner"), [(True, (0, 0)), (False, (-1, 2)), (True, (2, -3)), (False, (0, 9))]
-)
-def test_blocks_of_threads_write_values_as_the_cpu_does(dtype, planar_input, corner):
-    writer, simulator = Writer.of(gs.Output(channels_last=planar_input), dtype, False, (1, 2, 3)), BlockSimulator()
-    image = np.ascontiguousarray(noise(4, 5).transpose(2, 0, 1)) if planar_input else noise(4, 5)
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_blocks_of_threads_write_values_as_the_cpu_does(dtype, channels_last):
+    writer, simulator = Writer.of(gs.Output(channels_last=channels_last), dtype, False, (1, 2, 3)), BlockSimulator()
     result, expected = simulator.xp.empty(90, writer.stored_as), np.empty(90, writer.stored_as)
     for device, out in ((simulator, result), (CPU, expected)):
-        writer.write(device, out, (5, 6), image, planar_input, Orientation(True, True, planar_input), corner)
+        writer.write(device, out, (5, 6), np.ascontiguousarray(noise(4, 5).transpose(2, 0, 1)))
     assert simulator.fully_written(result)
     np.testing.assert_array_equal(result, expected)
+
+
+@pytest.mark.parametrize("planar_input", [False, True])
+@pytest.mark.parametrize("exifs", [(1, 2, 3, 4), (5, 6, 7, 8)])
+def test_a_stack_is_turned_and_moved_as_numpy_would(planar_input, exifs):
+    images, shifts = list(noise(16, 5).reshape(4, 4, 5, 3)), np.array([(0, 0), (-1, 2), (2, -3), (0, 9)])
+    orientations, expected = list(map(Orientation.of_exif, exifs)), []
+    for image, orientation, (down, right) in zip(images, orientations, shifts, strict=True):
+        height, width = orientation.size(4, 5)
+        padded = np.pad(orientation.view(image), ((9, 9), (9, 9), (0, 0)), constant_values=7)
+        expected.append(padded[9 - down :, 9 - right :][:height, :width].transpose(2, 0, 1))
+    given = [image.transpose(2, 0, 1) for image in images] if planar_input else images
+    for device in (BlockSimulator(), CPU):
+        out = device.xp.empty(240, np.uint8)
+        Writer.of(None, "uint8", False, (7, 7, 7)).write_all(device, out, given, planar_input, orientations, shifts)
+        np.testing.assert_array_equal(out, np.ravel(expected))
 
 
 @given(st.tuples(*[st.integers(1, 90)] * 4), st.booleans())

@@ -12,6 +12,7 @@ from gses_stream import keys, limits, options
 from gses_stream.augment import painting
 from gses_stream.augment.arrays import apply_to_array
 from gses_stream.augment.flip import QuarterTurn, Reorientation
+from gses_stream.augment.interleaving import interleaved
 from gses_stream.augment.planar import Map
 from gses_stream.augment.regions import Colour
 from gses_stream.augment.scene import Scene, Source
@@ -59,7 +60,7 @@ class Turn:
         return low + keys.below(self.key(), high - low + 1)
 
     def chance(self, probability: float) -> bool:
-        return keys.chance(self.key(), probability)
+        return bool(keys.chance(self.key(), probability))
 
     def others(self, count: int, recent: bool) -> list[Scene]:
         """Other samples, each with draws of its own from the operators before this one."""
@@ -79,7 +80,7 @@ class SceneOperator(ABC):
             source = Source(0, *pixels.shape[:2])
             scene = compose([self], Scene.of(source), key, Cast(source))
             painting.check_canvas(scene.height, scene.width)
-            return device.xp.ascontiguousarray(painting.paint(device, scene, lambda _: pixels).transpose(1, 2, 0))
+            return interleaved(device, painting.paint(device, scene, lambda _: pixels))
 
         changed: _Image = apply_to_array(change, image)
         return changed

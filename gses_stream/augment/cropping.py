@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -71,14 +72,14 @@ class PadCrop(SceneOperator):
         padding = options.whole("padding", self.padding, 0, limits.MAX_LETTERBOX)
         options.settle(self, padding=padding, fill=checked_colour(self.fill))
 
-    def shift(self, key: int) -> tuple[int, int]:
+    def shift(self, key: keys.AnyKeys) -> tuple[Any, Any]:
         """How far the image moves down and to the right."""
         choices = 2 * self.padding + 1
-        down, right = divmod(keys.below(keys.derive(key, keys.Use.PAD_CROP), choices**2), choices)
-        return down - self.padding, right - self.padding
+        choice = np.int64(keys.below(keys.derive(key, keys.Use.PAD_CROP), choices**2))
+        return choice // choices - self.padding, choice % choices - self.padding
 
     def edit(self, scene: Scene, turn: Turn) -> Scene:
-        down, right = self.shift(turn.key())
+        down, right = map(int, self.shift(turn.key()))
         return _cut(scene, Window(-down, -right, scene.height, scene.width), colour(self.fill))
 
 

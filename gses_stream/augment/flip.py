@@ -1,12 +1,14 @@
 """Mirrors and quarter turns."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from gses_stream import keys, options
 from gses_stream.augment.arrays import ANY_DEPTH, apply_to_array
+from gses_stream.augment.interleaving import reoriented
 from gses_stream.frames import Orientation
 
 _Image = TypeVar("_Image")
@@ -22,31 +24,40 @@ class Reorientation(ABC):
     def __call__(self, image: _Image, *, seed: int) -> _Image:
         """A copy of a uint8 or uint16 HWC or grey image, changed with probability `p`."""
         orientation = self.after(Orientation(), options.seed(seed))
-        changed: _Image = apply_to_array(lambda _, pixels: orientation.view(pixels).copy(), image, dtypes=ANY_DEPTH)
+        changed: _Image = apply_to_array(functools.partial(reoriented, orientation), image, dtypes=ANY_DEPTH)
         return changed
 
     @abstractmethod
-    def after(self, earlier: Orientation, key: int) -> Orientation: ...
+    def draw(self, key: keys.AnyKeys) -> Any:
+        """The outcome for each key: 0 or False leaves the sample as it is."""
+
+    @abstractmethod
+    def changed(self, earlier: Orientation, outcome: int) -> Orientation: ...
+
+    def after(self, earlier: Orientation, key: int) -> Orientation:
+        return self.changed(earlier, self.draw(key))
 
 
 @dataclass(frozen=True, kw_only=True)
 class Flip(Reorientation):
     """Mirrors a sample left to right, labels included, with probability `p`."""
 
-    def draw(self, key: int) -> bool:
+    def draw(self, key: keys.AnyKeys) -> Any:
         return keys.chance(keys.derive(key, keys.Use.FLIP), self.p)
 
-    def after(self, earlier: Orientation, key: int) -> Orientation:
-        return earlier._replace(mirrored=not earlier.mirrored) if self.draw(key) else earlier
+    def changed(self, earlier: Orientation, outcome: int) -> Orientation:
+        return earlier._replace(mirrored=not earlier.mirrored) if outcome else earlier
 
 
 @dataclass(frozen=True, kw_only=True)
 class VerticalFlip(Reorientation):
     """Mirrors a sample top to bottom with probability `p`."""
 
-    def after(self, earlier: Orientation, key: int) -> Orientation:
-        flips = keys.chance(keys.derive(key, keys.Use.VERTICAL_FLIP), self.p)
-        return earlier._replace(upside_down=not earlier.upside_down) if flips else earlier
+    def draw(self, key: keys.AnyKeys) -> Any:
+        return keys.chance(keys.derive(key, keys.Use.VERTICAL_FLIP), self.p)
+
+    def changed(self, earlier: Orientation, outcome: int) -> Orientation:
+        return earlier._replace(upside_down=not earlier.upside_down) if outcome else earlier
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,13 +66,16 @@ class QuarterTurn(Reorientation):
 
     p: float = 0.75
 
-    def after(self, earlier: Orientation, key: int) -> Orientation:
-        turns = keys.chance(key := keys.derive(key, keys.Use.TURN), self.p)
-        return earlier.turned(1 + keys.below(keys.derive(key), 3)) if turns else earlier
+    def draw(self, key: keys.AnyKeys) -> Any:
+        own = keys.derive(key, keys.Use.TURN)
+        return keys.chance(own, self.p) * (1 + keys.below(keys.derive(own), 3))
+
+    def changed(self, earlier: Orientation, outcome: int) -> Orientation:
+        return earlier.turned(outcome)
 
 
-def drawn_orientation(operators: Iterable[Reorientation], key: int) -> Orientation:
-    orientation = Orientation()
+def drawn_orientations(operators: Iterable[Reorientation], sample_keys: keys.Keys) -> list[Orientation]:
+    orientations = [Orientation()] * len(sample_keys)
     for operator in operators:
-        orientation = operator.after(orientation, key)
-    return orientation
+        orientations = list(map(functools.cache(operator.changed), orientations, operator.draw(sample_keys).tolist()))
+    return orientations

@@ -12,7 +12,7 @@ from gses_stream.augment.regions import Colour
 from gses_stream.errors import OptionError
 from gses_stream.frames import Orientation
 from gses_stream.kernels.device import Device
-from gses_stream.kernels.language import Array, Bytes, Kernel, Levels, at, i32, lanes, rows
+from gses_stream.kernels.language import Array, Bytes, Ints, Kernel, Levels, at, helper, i32, lanes, rows
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 # The kernel only copies values from a table, so it holds the 16-bit floats as their bits.
@@ -52,8 +52,20 @@ class Output:
             options.settle(self, normalize=True, mean=mean, std=std)
 
 
+@helper
+def _write_row(
+    out: Levels, pitch: int, length: int, table: Levels, image: Bytes, step: int, left: int, covered: int
+) -> None:
+    """One channel. `image` starts at the value that goes to the column `left`."""
+    inside = at(out, left * pitch)
+    for x in lanes(covered):
+        inside[x * pitch] = table[i32(image[x * step])]
+    for x in lanes(length - covered):
+        out[(x if x < left else x + covered) * pitch] = table[_BLANK]
+
+
 @Kernel
-def write_values(
+def write_planes(
     out: Levels,
     plane: int,
     pitch: int,
@@ -61,40 +73,44 @@ def write_values(
     canvas_width: int,
     table: Levels,
     image: Bytes,
-    start: int,
-    channel_step: int,
-    row_step: int,
-    column_step: int,
-    top: int,
-    bottom: int,
-    left: int,
-    right: int,
+    height: int,
+    width: int,
 ) -> None:
     for y in rows(canvas_height):
-        reds = at(out, y * canvas_width * pitch)
-        greens = at(reds, plane)
-        blues = at(greens, plane)
-        covered = right - left if y >= top and y < bottom else 0
-        for x in lanes(covered):
-            pixel = at(image, start + y * row_step + (left + x) * column_step)
-            red = table[i32(pixel[0])]
-            green = table[_BLANK + 1 + i32(pixel[channel_step])]
-            blue = table[2 * _BLANK + 2 + i32(pixel[2 * channel_step])]
-            reds[(left + x) * pitch] = red
-            greens[(left + x) * pitch] = green
-            blues[(left + x) * pitch] = blue
-        for x in lanes(canvas_width - covered):
-            place = (x if x < left else x + covered) * pitch
-            reds[place] = table[_BLANK]
-            greens[place] = table[2 * _BLANK + 1]
-            blues[place] = table[3 * _BLANK + 2]
+        for channel in range(3):
+            target = at(out, y * canvas_width * pitch + channel * plane)
+            source = at(image, (channel * height + y) * width)
+            values = at(table, channel * (_BLANK + 1))
+            _write_row(target, pitch, canvas_width, values, source, 1, 0, width if y < height else 0)
 
 
-WRITERS: dict[type, Kernel[...]] = {
-    np.uint8: write_values,
-    np.uint16: write_values.deep,
-    np.float32: Kernel(write_values.function, np.float32),
-}
+@Kernel
+def write_stack(
+    out: Levels,
+    plane: int,
+    pitch: int,
+    height: int,
+    width: int,
+    table: Levels,
+    images: Bytes,
+    count: int,
+    channel_step: int,
+    walks: Ints,
+) -> None:
+    """For each image, `walks` has its walk's start and two steps, and how far it moves down and to the right."""
+    for row in rows(count * height):
+        number = row // height
+        y = row - number * height
+        walk = at(walks, 5 * number)
+        source_y = y - walk[3]
+        left = min(max(walk[4], 0), width)
+        covered = max(min(walk[4], 0) + width - left, 0) if source_y >= 0 and source_y < height else 0
+        target = at(out, 3 * number * height * width + y * width * pitch)
+        source = at(images, 3 * number * height * width + walk[0] + source_y * walk[1] + (left - walk[4]) * walk[2])
+        for channel in range(3):
+            values = at(table, channel * (_BLANK + 1))
+            channel_row = at(source, channel * channel_step)
+            _write_row(at(target, channel * plane), pitch, width, values, channel_row, walk[2], left, covered)
 
 
 def _table(dtype: str, mean: tuple[float, ...], std: tuple[float, ...], blank: Colour | None) -> NDArray[Any]:
@@ -141,24 +157,32 @@ class Writer(NamedTuple):
         unchanged = self.mean == (0, 0, 0) and self.std == (1, 1, 1)
         return unchanged and self.dtype in ("uint8", "float32") and not self.channels_last
 
-    def write(
+    def _target(self, device: Device, out: Array, height: int, width: int) -> tuple[Array, int, int, int, int, Array]:
+        layout = (1, 3) if self.channels_last else (height * width, 1)
+        return out, *layout, height, width, device.table(_table, *self[:4])
+
+    def write(self, device: Device, out: Array, canvas: tuple[int, int], image: Array) -> None:
+        """Fill `out`, the flat values of a canvas, with a contiguous CHW image at its top left."""
+        target, (_, height, width) = self._target(device, out, *canvas), image.shape
+        device.run(write_planes.for_levels_of(out), canvas[0], *target, image, height, width)
+
+    def write_all(
         self,
         device: Device,
         out: Array,
-        canvas: tuple[int, int],
-        image: Array,
+        images: list[Array],
         planar: bool,
-        orientation: Orientation = Orientation(),  # noqa: B008
-        corner: tuple[int, int] = (0, 0),
+        orientations: list[Orientation],
+        shifts: NDArray[np.integer],
     ) -> None:
-        """Fill `out`, the flat values of a canvas, with a contiguous CHW or HWC image whose corner is at `corner`."""
-        height, width = image.shape[1:] if planar else image.shape[:2]
+        """Fill `out` with CHW or HWC images of one size, each turned and then moved down and to the right."""
+        xp, (height, width) = device.xp, images[0].shape[1:] if planar else images[0].shape[:2]
         channel_step, steps = (height * width, (width, 1)) if planar else (1, (3 * width, 3))
-        start, row_step, column_step = orientation.walk(height, width, *steps)
-        height, width = orientation.size(height, width)
-        (top, left), (tall, wide) = corner, canvas
-        source = image, start - top * row_step - left * column_step, channel_step, row_step, column_step
-        covered = top, top + height, min(max(left, 0), wide), min(max(left + width, 0), wide)
-        layout = (1, 3) if self.channels_last else (tall * wide, 1)
-        table = device.table(_table, *self[:4])
-        device.run(WRITERS[out.dtype.type], tall, out, *layout, tall, wide, table, *source, *covered)
+        walks = {each: each.walk(height, width, *steps) for each in set(orientations)}
+        moves = np.concatenate([[walks[each] for each in orientations], shifts], axis=1, dtype=np.int32)
+        stack = xp.ascontiguousarray(xp.concatenate(images) if len(images) > 1 else images[0])
+        height, width = orientations[0].size(height, width)
+        source = stack, len(images), channel_step, xp.asarray(moves)
+        device.run(
+            write_stack.for_levels_of(out), len(images) * height, *self._target(device, out, height, width), *source
+        )

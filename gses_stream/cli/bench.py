@@ -6,12 +6,15 @@ import json
 import time
 from typing import Any
 
+import torch
+
 import gses_stream as gs
 from gses_stream import options
+from gses_stream.distortions import SEVERITIES
 from gses_stream.loaders.base import LOADER_NAMES
 
 _STAGES = ("reading", "decoding", "augmenting")
-_WARM_UP_SAMPLES = 256  # enough to meet nearly every distortion and severity
+_WARM_UP_BATCHES = 4
 _ADVICE = {
     "reading": "Faster storage or a faster network would help; so would larger batches, if the images are small.",
     "decoding": "More cores, a GPU or smaller source images would help; for crops of pairs, --storage tiles.",
@@ -26,10 +29,17 @@ def _default_size(described: dict[str, Any]) -> int:
     return 640 if described["task"] == "detection" else int(min(224, shorter))
 
 
+def _prepare_kernels(device: torch.device) -> None:
+    """Or compiling them and building their tables would count against the rate."""
+    image = torch.zeros((8, 8, 3), dtype=torch.uint8, device=device)
+    for distortion, severity in itertools.product(gs.DISTORTIONS, SEVERITIES):
+        gs.GSES(distortions=[distortion], severities=[severity])(image, seed=0)
+
+
 def _measure(loader: Any, seconds: float) -> dict[str, Any]:
     with loader:
         batches = (batch for _ in itertools.count() for batch in loader)
-        while loader.stats().samples < _WARM_UP_SAMPLES or loader.stats().batches < 4:
+        for _ in range(_WARM_UP_BATCHES):
             next(batches)
         loader.stats(reset=True)
         start = time.perf_counter()
@@ -58,8 +68,9 @@ def run(arguments: argparse.Namespace) -> None:
     loaders = {
         name: make(arguments.shards, augment=augment, world_size=1, **common) for name, augment in recipes.items()
     }
-    results = {name: _measure(loader, seconds) for name, loader in loaders.items()}
     *_, loader = loaders.values()
+    _prepare_kernels(loader.device)
+    results = {name: _measure(each, seconds) for name, each in loaders.items()}
     setting = common | {"device": str(loader.device), "num_threads": loader.num_threads}
     if arguments.json:
         print(json.dumps({"loader": make.__name__, **setting, "results": results}, indent=2))

@@ -6,9 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from nvidia.dali import Pipeline, fn, types
+from nvidia.dali import Pipeline, fn, tensors, types
 
 Encoded = list[NDArray[np.uint8]]
+_SMALL_FILE_BYTES = 2**13
+
+
+def _as_batch(files: Encoded) -> Any:
+    """DALI's own conversion of a list takes twice as long. Small files are quicker to copy than to share."""
+    are_small = sum(map(len, files)) < _SMALL_FILE_BYTES * len(files)
+    return tensors.TensorListCPU(list(map(tensors.TensorCPU, files)), contiguous=are_small)
 
 
 class Decoding(NamedTuple):
@@ -20,7 +27,7 @@ class Decoding(NamedTuple):
     def images(self, source: Callable[[], Encoded]) -> Any:
         """A node of HWC RGB images, within a pipeline's definition."""
         return fn.decoders.image(
-            fn.external_source(source, dtype=types.UINT8, ndim=1, no_copy=True),
+            fn.external_source(lambda: _as_batch(source()), dtype=types.UINT8, ndim=1, no_copy=True),
             device="cpu" if self.gpu_index is None else "mixed",
             dtype=types.UINT8 if self.bits == 8 else types.UINT16,
             adjust_orientation=False,  # it is per sample, from the index

@@ -27,7 +27,7 @@ from gses_stream.augment.arrays import (
 )
 from gses_stream.augment.copy_blend import CopyBlend, Direction, Shape
 from gses_stream.augment.gses import GSES
-from gses_stream.dali.workers import for_each
+from gses_stream.dali.workers import Task, run_tasks
 from gses_stream.errors import OptionError
 from gses_stream.kernels.language import Array
 
@@ -55,7 +55,7 @@ def _seed_from(pipeline: Any) -> int:
     """As with DALI's random operators: each node has its own draws, which repeat if the pipeline has a seed."""
     if pipeline.seed is None or pipeline.seed < 0:
         return secrets.randbits(64)
-    return keys.derive(pipeline.seed, next(_node_numbers.setdefault(pipeline, itertools.count())))
+    return keys.derive(int(pipeline.seed), next(_node_numbers.setdefault(pipeline, itertools.count())))
 
 
 def _shut_down(pipeline: Any) -> None:
@@ -116,7 +116,8 @@ def _node(name: str, step_for: StepFor, seed: int | None, dtypes: Dtypes, *input
         def change(place: int) -> None:
             results[place] = apply_on(device, steps[place], *samples[place])  # type: ignore[arg-type]
 
-        for_each(device, threads, change, [place for place, step in enumerate(steps) if step])
+        weights = {place: results[place].size for place, step in enumerate(steps) if step}
+        run_tasks(device, threads, [Task(weight, change, place) for place, weight in weights.items()])
         return results
 
     return fn.python_function(*inputs, function=change_batch, batch_processing=True, output_layouts="HWC")

@@ -9,13 +9,15 @@ import time
 from collections import deque
 from collections.abc import Iterator, Sequence
 from queue import SimpleQueue
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic
 
 import numpy as np
 from numpy.typing import NDArray
 from nvidia.dali import Pipeline, fn
 
 from gses_stream.augment.arrays import gpu_device
+from gses_stream.dali import bundles
+from gses_stream.dali.bundles import AnyJob
 from gses_stream.dali.decoding import Decoding
 from gses_stream.errors import GsesError
 from gses_stream.kernels.language import Array
@@ -25,13 +27,11 @@ _READ_AHEAD = 2
 _DECODE_AHEAD = 2
 
 
-class Job(Protocol):
-    """One batch on its way through the pipeline."""
+class BundleError(Exception):
+    """One of several jobs failed, and only running them apart tells which."""
 
-    encoded: list[NDArray[np.uint8]]
-
-    def render(self, images: list[Array], threads: int) -> None:
-        """Make the batch's pixels from the decoded images, which last only for the call."""
+    def __init__(self, jobs: int) -> None:
+        self.jobs = jobs
 
 
 class DecodingError(Exception):
@@ -40,18 +40,15 @@ class DecodingError(Exception):
         self.job = job
 
 
-_Job = TypeVar("_Job", bound=Job)
-
-
-class _Conveyor(Generic[_Job]):
+class _Conveyor(Generic[AnyJob]):
     """What DALI's callbacks share. It must not refer to the pipeline, or neither would ever be freed."""
 
     def __init__(self, threads: int) -> None:
         self.threads = threads
-        self.requests: SimpleQueue[bool] = SimpleQueue()  # True to read one more job, False to stop
-        self.read: SimpleQueue[_Job | Exception] = SimpleQueue()
-        self.to_render: deque[_Job] = deque()
-        self.to_deliver: deque[_Job] = deque()
+        self.requests: SimpleQueue[bool] = SimpleQueue()  # True to read one more bundle, False to stop
+        self.read: SimpleQueue[list[AnyJob] | Exception] = SimpleQueue()
+        self.to_render: deque[list[AnyJob]] = deque()
+        self.to_deliver: deque[list[AnyJob]] = deque()
         self.read_error: Exception | None = None
         self.render_errors: dict[int, Exception] = {}
         self.read_waits: list[tuple[float, float]] = []
@@ -59,23 +56,23 @@ class _Conveyor(Generic[_Job]):
 
     def feed(self) -> list[NDArray[np.uint8]]:
         began = time.perf_counter()
-        job = self.read.get()
+        bundle = self.read.get()
         self.read_waits.append((began, time.perf_counter()))
-        if isinstance(job, Exception):
-            self.read_error = job
+        if isinstance(bundle, Exception):
+            self.read_error = bundle
             raise StopIteration  # so that the sound batches before it are delivered first
         self.requests.put(True)
-        self.to_render.append(job)
-        self.to_deliver.append(job)
-        return job.encoded
+        self.to_render.append(bundle)
+        self.to_deliver.append(bundle)
+        return [file for job in bundle for file in job.encoded]
 
     def render(self, images: list[Array]) -> list[Array]:
-        job = self.to_render.popleft()
+        bundle = self.to_render.popleft()
         self.render_spans.append(span := [time.perf_counter(), math.inf])
         try:
-            job.render(images, self.threads)
+            bundles.render(bundle, images, self.threads)
         except Exception as error:  # DALI would keep only its text
-            self.render_errors[id(job)] = error
+            self.render_errors[id(bundle)] = error
         span[1] = time.perf_counter()
         # The pixels are already in the batch's own memory, which saves DALI's copy of them. DALI gets a token
         # for each sample. It is queued after the kernels, so its arrival shows that they have finished.
@@ -97,14 +94,14 @@ _running: set["Stream[Any]"] = set()
 _inherited: list["Stream[Any]"] = []
 
 
-class Stream(Generic[_Job]):
-    def __init__(self, jobs: Iterator[_Job], decoding: Decoding, sources: Sequence[Files]) -> None:
+class Stream(Generic[AnyJob]):
+    def __init__(self, jobs: Iterator[AnyJob], decoding: Decoding, sources: Sequence[Files], singles: int) -> None:
+        """The first `singles` jobs run alone."""
         if _inherited:  # the fork may have copied DALI's lock on Python operators while it was held
             raise GsesError('this process was forked while a loader ran, so DALI would hang; start it with "spawn"')
-        conveyor: _Conveyor[_Job] = _Conveyor(decoding.threads)
-        pipeline = Pipeline(
-            decoding.most_images, decoding.threads, decoding.gpu_index, prefetch_queue_depth=_DECODE_AHEAD
-        )
+        conveyor: _Conveyor[AnyJob] = _Conveyor(decoding.threads)
+        most_images = decoding.most_images + bundles.images_wanted(decoding) - 1
+        pipeline = Pipeline(most_images, decoding.threads, decoding.gpu_index, prefetch_queue_depth=_DECODE_AHEAD)
         with pipeline:
             images = decoding.images(conveyor.feed)
             pipeline.set_outputs(fn.python_function(images, function=conveyor.render, batch_processing=True))
@@ -113,7 +110,9 @@ class Stream(Generic[_Job]):
         self._stopping, self._ended = False, threading.Event()
         for _ in range(_READ_AHEAD):
             conveyor.requests.put(True)
-        self._reader = threading.Thread(target=self._read, args=(jobs,), name="gses-stream-reader", daemon=True)
+        self._ready: deque[AnyJob] = deque()
+        to_read = bundles.bundles(jobs, decoding, singles)
+        self._reader = threading.Thread(target=self._read, args=(to_read,), name="gses-stream-reader", daemon=True)
 
     def start(self) -> None:
         """Apart from construction, so that the owner holds the stream before it has a thread to leak."""
@@ -124,9 +123,15 @@ class Stream(Generic[_Job]):
     def running(self) -> bool:
         return self in _running and not self._stopping
 
-    def next(self) -> tuple[_Job, float, float]:
+    def next(self) -> tuple[AnyJob, float, float]:
         """The next job, and the waits for reading and rendering. After an error the stream can only be closed."""
-        conveyor, began = self._conveyor, time.perf_counter()
+        began = time.perf_counter()
+        if not self._ready:
+            self._ready.extend(self._run())
+        return self._ready.popleft(), *self._conveyor.waits_since(began)
+
+    def _run(self) -> list[AnyJob]:
+        conveyor, fault = self._conveyor, None
         try:
             self._pipeline.run()
         except StopIteration:
@@ -134,11 +139,11 @@ class Stream(Generic[_Job]):
         except RuntimeError as error:
             if "decoders.image" not in str(error):
                 raise
-            raise DecodingError(str(error), conveyor.to_deliver[0]) from error
-        job = conveyor.to_deliver.popleft()
-        if id(job) in conveyor.render_errors:
-            raise conveyor.render_errors.pop(id(job))
-        return job, *conveyor.waits_since(began)
+            fault = DecodingError(str(error), conveyor.to_deliver[0][0])
+        bundle = conveyor.to_deliver.popleft()
+        if failure := fault or conveyor.render_errors.pop(id(bundle), None):
+            raise failure if len(bundle) == 1 else BundleError(len(bundle))
+        return bundle
 
     def stop(self) -> None:
         """Ask the stream to end. Safe on any thread, and within the garbage collector."""
@@ -155,11 +160,11 @@ class Stream(Generic[_Job]):
         if self._reader.is_alive():
             self._reader.join()
 
-    def _read(self, jobs: Iterator[_Job]) -> None:
+    def _read(self, to_read: Iterator[list[AnyJob]]) -> None:
         conveyor = self._conveyor
         while conveyor.requests.get():
             try:
-                conveyor.read.put(next(jobs))
+                conveyor.read.put(next(to_read))
             except Exception as error:
                 conveyor.read.put(error)
         try:

@@ -47,6 +47,11 @@ VERSIONS: dict[str, Sampler] = SAMPLERS | {
     "elastic_transform": elastic.version,
 }
 
+# Roughly, in the time that painting the image takes. They decide only which of a batch's samples start first.
+COSTS = dict.fromkeys(DISTORTIONS, 8) | dict.fromkeys(HELD_OUT_DISTORTIONS, 100)
+COSTS |= dict.fromkeys(("defocus_blur", "frost", "elastic_transform"), 20)
+COSTS |= dict.fromkeys(("glass_blur", "motion_blur", "zoom_blur"), 40)
+
 # A pixel's law depends only on the input within this many rows and columns, so a window with that margin can stand in
 # for the image, if its top left corner is a multiple of 16. The distortions left out need the whole image.
 REACH: dict[str, int] = {

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from gses_stream.distortions.tables import uniform
+from gses_stream.distortions.tables import cached_for_recent_sizes, uniform
 from gses_stream.kernels.device import Device
 from gses_stream.kernels.draws import high_half, low_half, random_bits
 from gses_stream.kernels.language import (
@@ -68,6 +68,7 @@ def _planes() -> NDArray[np.uint8]:
     return np.concatenate([texels.reshape(-1, 3) for _, texels in _textures()]).T
 
 
+@cached_for_recent_sizes
 def _crops(height: int, width: int) -> NDArray[np.int32]:
     """For each texture: where it starts, its width, and its count of crops and texels per pixel on each axis.
 

@@ -232,7 +232,8 @@ def sample(device: Device, image: Array, severity: int, key: int) -> Array:
     height, width, _ = image.shape
     blur, displacement = (_filter_arguments(device, image, build, severity) for build in (_blur, _displacement))
     step = _SIGMA_STEP_AND_SWEEPS[severity - 1][1]
-    powers, moments = (device.xp.empty((2, *image.shape), np.uint16) for _ in range(2))
+    # In one piece, or malloc returns it to the system each time, and fresh pages cost half as much as the kernels.
+    powers, moments = device.xp.empty((2, 2, *image.shape), np.uint16)
     out = device.xp.empty_like(image)
     device.run(first_blur, height, powers, image, height, width, *blur)
     device.run(displaced_moments, height, moments, powers, height, width, step, *displacement)

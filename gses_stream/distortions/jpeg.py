@@ -6,6 +6,7 @@ for 4:2:0 chroma and its accurate integer DCT.
 
 import io
 
+import imagecodecs
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
@@ -30,17 +31,16 @@ _HALF_DCT = (
 )
 
 
-def _through_libjpeg(image: NDArray[np.uint8], severity: int) -> Image.Image:
-    file = io.BytesIO()
-    Image.fromarray(image).save(file, "JPEG", quality=_QUALITY[severity - 1])
-    return Image.open(file)
+def _encoded(image: NDArray[np.uint8], severity: int) -> bytes:
+    return bytes(imagecodecs.jpeg8_encode(image, _QUALITY[severity - 1], subsampling="420", optimize=False))
 
 
 def _dct_and_steps(severity: int) -> NDArray[np.int32]:
     """Three 8 x 8 tables: the DCT matrix, and the quantisation steps of luma and of chroma."""
     half = np.array(_HALF_DCT)
     dct = np.concatenate([half, half[:, ::-1] * (-1) ** np.arange(8)[:, None]], axis=1)
-    steps = _through_libjpeg(np.zeros((1, 1, 3), np.uint8), severity).quantization  # type: ignore[attr-defined]
+    file = io.BytesIO(_encoded(np.zeros((1, 1, 3), np.uint8), severity))
+    steps = Image.open(file).quantization  # type: ignore[attr-defined]
     return np.array([dct.ravel(), steps[0], steps[1]], np.int32)
 
 
@@ -152,4 +152,4 @@ def through_kernels(device: Device, image: Array, severity: int) -> Array:
 def sample(device: Device, image: Array, severity: int, key: int) -> Array:
     if device.is_gpu:
         return through_kernels(device, image, severity)
-    return np.array(_through_libjpeg(image, severity))
+    return imagecodecs.jpeg8_decode(_encoded(image, severity))

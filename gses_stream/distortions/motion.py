@@ -7,10 +7,10 @@ from numpy.typing import NDArray
 
 from gses_stream import keys
 from gses_stream.distortions import streaks
-from gses_stream.distortions.tables import bell, midpoints, streak
+from gses_stream.distortions.tables import bell, cached_for_recent_sizes, midpoints, streak
 from gses_stream.kernels.device import Device
 from gses_stream.kernels.draws import random_bits
-from gses_stream.kernels.language import Array, Bytes, Ints, Kernel, Key, at, helper, i32, lanes, rows, u8, u32
+from gses_stream.kernels.language import Array, Bytes, Ints, Kernel, Key, at, barrier, i32, lanes, rows, u8, u32, worker
 from gses_stream.kernels.pixels import clamp
 
 _RADIUS_AND_SIGMA = ((10, 3), (15, 5), (15, 8), (15, 12), (20, 15))
@@ -51,22 +51,22 @@ def repeat_edges(padded: Bytes, image: Bytes, height: int, width: int, above: in
             target[3 * width + j] = source[3 * width - 3 + j % 3]
 
 
-@helper
-def _drawn_streak(offsets: Ints, taps: int, key: Key, place: int) -> Ints:
-    return at(offsets, taps * i32(random_bits(key, place) >> u32(32 - _ANGLE_BITS)))
-
-
 @Kernel
 def sum_streaks(
-    out: Bytes, padded: Bytes, height: int, width: int, offsets: Ints, weights: Ints, taps: int, key: Key
+    out: Bytes, padded: Bytes, height: int, width: int, offsets: Ints, weights: Ints, taps: int, key: Key, scratch: Ints
 ) -> None:
+    drawn = at(scratch, worker() * 3 * width)
     for y in rows(height):
+        barrier()
+        for j in lanes(3 * width):
+            drawn[j] = i32(taps) * i32(random_bits(key, 3 * width * y + j) >> u32(32 - _ANGLE_BITS))
+        barrier()
         for x in lanes(width):
             place = 3 * (y * width + x)
             corner = at(padded, 3 * (y * (width + taps) + x))
-            red_streak = _drawn_streak(offsets, taps, key, place)
-            green_streak = _drawn_streak(offsets, taps, key, place + 1)
-            blue_streak = _drawn_streak(offsets, taps, key, place + 2)
+            red_streak = at(offsets, drawn[3 * x])
+            green_streak = at(offsets, drawn[3 * x + 1])
+            blue_streak = at(offsets, drawn[3 * x + 2])
             red = 0
             green = 0
             blue = 0
@@ -80,21 +80,27 @@ def sum_streaks(
             out[place + 2] = u8(blue >> _WEIGHT_BITS)
 
 
+@cached_for_recent_sizes
+def _offsets(height: int, width: int, taps: int) -> NDArray[np.int32]:
+    """Each angle's, into the padded image."""
+    down, right, above = _streaks(taps)
+    stride = 3 * (width + taps)
+    # The reference drops a tap that is an image's width away. Here it reads black rows, added at the bottom.
+    is_dropped = right >= max(width, _SMALLEST_REFERENCE_SIDE)
+    return np.where(is_dropped, (height + 2 * above) * stride, (down + above) * stride + 3 * right).astype(np.int32)
+
+
 def _pad(device: Device, image: Array, taps: int) -> tuple[Array, NDArray[np.int32]]:
     """The image with room for streaks, and each angle's offsets into it."""
     height, width, _ = image.shape
-    down, right, above = _streaks(taps)
+    above = _streaks(taps)[2]
     padded_rows, stride = height + 2 * above, 3 * (width + taps)
-    offsets = (down + above) * stride + 3 * right
-    # The reference drops a tap that is an image's width away. Here it reads black rows, added at the bottom.
-    dropped_from = max(width, _SMALLEST_REFERENCE_SIDE)
-    if dropped_from < taps:
-        offsets[right >= dropped_from] = padded_rows * stride
+    if max(width, _SMALLEST_REFERENCE_SIDE) < taps:
         padded = device.xp.zeros((padded_rows + height, stride), np.uint8)
     else:
         padded = device.xp.empty((padded_rows, stride), np.uint8)
     device.run(repeat_edges, padded_rows, padded, image, height, width, above, taps)
-    return padded, offsets
+    return padded, _offsets(height, width, taps)
 
 
 def sample(device: Device, image: Array, severity: int, key: int) -> Array:
@@ -102,8 +108,8 @@ def sample(device: Device, image: Array, severity: int, key: int) -> Array:
     weights = device.table(_weights, severity)
     taps = len(weights)
     padded, offsets = _pad(device, image, taps)
-    out = device.xp.empty_like(image)
-    device.run(sum_streaks, height, out, padded, height, width, device.xp.asarray(offsets), weights, taps, key)
+    out, scratch = device.xp.empty_like(image), device.scratch(height, 3 * width, np.int32)
+    device.run(sum_streaks, height, out, padded, height, width, device.xp.asarray(offsets), weights, taps, key, scratch)
     return out
 
 

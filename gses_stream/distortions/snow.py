@@ -25,6 +25,7 @@ from gses_stream.kernels.language import (
     Array,
     Bytes,
     Floats,
+    Ints,
     Kernel,
     Key,
     at,
@@ -35,6 +36,7 @@ from gses_stream.kernels.language import (
     lanes,
     rows,
     u8,
+    u32,
     worker,
 )
 from gses_stream.kernels.pixels import clamp, floor_level, lerp, nearest_level
@@ -102,31 +104,37 @@ def _whiten_row(out: Bytes, image: Bytes, y: int, width: int, image_share: float
 
 
 @helper
-def _under_flakes(level: int, upright: int, turned: int) -> int:
-    """The reference adds the layer twice, once upside down."""
-    return u8(min(i32(level) + i32(upright) + i32(turned), 255))
+def _under_flakes(level: int, flakes: int) -> int:
+    """The reference adds the layer twice, once upside down, and `flakes` is that sum."""
+    return u8(min(i32(level) + i32(flakes), 255))
 
 
 @Kernel
-def add_snow(out: Bytes, image: Bytes, height: int, width: int, image_share: float, flakes: Bytes, key: Key) -> None:
+def add_snow(
+    out: Bytes, image: Bytes, height: int, width: int, image_share: float, flakes: Bytes, key: Key, scratch: Ints
+) -> None:
+    drawn = at(scratch, worker() * 3 * width)
     for y in rows(height):
         _whiten_row(out, image, y, width, image_share)
         upright = at(flakes, min(y, _EDGE_ROWS) << _QUANTILE_BITS)
         turned = at(flakes, min(height - 1 - y, _EDGE_ROWS) << _QUANTILE_BITS)
-        for x in lanes(width):
-            for channel in range(3):
-                place = 3 * (y * width + x) + channel
-                bits = random_bits(key, place)
-                first = high_half(bits) >> (16 - _QUANTILE_BITS)
-                second = low_half(bits) >> (16 - _QUANTILE_BITS)
-                out[place] = _under_flakes(out[place], upright[first], turned[second])
+        row = at(out, 3 * width * y)
+        for j in lanes(3 * width):
+            drawn[j] = i32(random_bits(key, 3 * width * y + j))
+        for j in lanes(3 * width):
+            first = high_half(u32(drawn[j])) >> (16 - _QUANTILE_BITS)
+            second = low_half(u32(drawn[j])) >> (16 - _QUANTILE_BITS)
+            drawn[j] = i32(upright[first]) + i32(turned[second])
+        barrier()
+        for j in lanes(3 * width):
+            row[j] = _under_flakes(row[j], drawn[j])
 
 
 def sample(device: Device, image: Array, severity: int, key: int) -> Array:
     height, width, _ = image.shape
     out = device.xp.empty_like(image)
-    flakes = device.table(_flake_levels, severity)
-    device.run(add_snow, height, out, image, height, width, _SNOWFALLS[severity - 1].image_share, flakes, key)
+    flakes, scratch = device.table(_flake_levels, severity), device.scratch(height, 3 * width, np.int32)
+    device.run(add_snow, height, out, image, height, width, _SNOWFALLS[severity - 1].image_share, flakes, key, scratch)
     return out
 
 
@@ -178,10 +186,9 @@ def add_snow_layer(out: Bytes, image: Bytes, height: int, width: int, image_shar
         _whiten_row(out, image, y, width, image_share)
         for x in lanes(width):
             position = y * width + x
-            upright = layer[position]
-            turned = layer[height * width - 1 - position]
+            flakes = i32(layer[position]) + i32(layer[height * width - 1 - position])
             for channel in range(3):
-                out[3 * position + channel] = _under_flakes(out[3 * position + channel], upright, turned)
+                out[3 * position + channel] = _under_flakes(out[3 * position + channel], flakes)
 
 
 def _layer(device: Device, height: int, width: int, fall: _Snowfall, key: int) -> Array:

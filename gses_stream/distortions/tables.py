@@ -13,6 +13,8 @@ from gses_stream import keys
 Doubles = NDArray[np.float64]
 _Build = TypeVar("_Build", bound=Callable[..., Any])
 _LONGEST_CACHED_SIDE = 1024
+# For a few numbers that depend on an image's size. Sizes repeat, and a small image's pixels cost less than these.
+cached_for_recent_sizes = functools.lru_cache(maxsize=256)
 
 
 def cached_for_short_sides(build: _Build) -> _Build:

@@ -3,12 +3,13 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from gses_stream.distortions.tables import zoomed_crop
+from gses_stream.distortions.tables import cached_for_recent_sizes, zoomed_crop
 from gses_stream.kernels.device import Device
 from gses_stream.kernels.language import (
     Array,
     Bytes,
     Floats,
+    Ints,
     Kernel,
     at,
     barrier,
@@ -19,13 +20,14 @@ from gses_stream.kernels.language import (
     rows,
     worker,
 )
-from gses_stream.kernels.pixels import floor_level, read_between_columns, read_between_rows
+from gses_stream.kernels.pixels import floor_level, lerp, read_between_rows
 
 _STOP_AND_STEP = ((1.11, 0.01), (1.16, 0.01), (1.21, 0.02), (1.26, 0.02), (1.31, 0.03))
 # The first factor is 1. The kernel counts the image twice in its place.
 _FACTORS = [np.arange(1, stop, step)[1:] for stop, step in _STOP_AND_STEP]
 
 
+@cached_for_recent_sizes
 def _layers(height: int, width: int, severity: int) -> NDArray[np.float32]:
     """For each factor, down and across: its crop's start, the source pixels per pixel, and the pixels covered."""
     factors, sides = _FACTORS[severity - 1][:, None], np.array([height, width])
@@ -35,15 +37,17 @@ def _layers(height: int, width: int, severity: int) -> NDArray[np.float32]:
 
 @helper
 def _scratch_length(width: int) -> int:
-    return 3 * (2 * width + 1)
+    return width + 3 * (2 * width + 1)
 
 
 @Kernel
 def average_zooms(
-    out: Bytes, image: Bytes, height: int, width: int, layers: Floats, layer_count: int, scratch: Floats
+    out: Bytes, image: Bytes, height: int, width: int, layers: Floats, layer_count: int, scratch: Floats, indices: Ints
 ) -> None:
     total = at(scratch, worker() * _scratch_length(width))
-    row = at(total, 3 * width)
+    fractions = at(total, 3 * width)
+    row = at(fractions, width)
+    lefts = at(indices, worker() * width)
     for y in rows(height):
         for j in lanes(3 * width):
             total[j] = f32(2) * f32(image[3 * width * y + j])
@@ -56,10 +60,20 @@ def average_zooms(
             down = layer[2]
             across = layer[3]
             read_between_rows(row, image, height, width, top + f32(y) * down)
-            for x in lanes(i32(layer[5])):
-                column = left + f32(x) * across
-                for channel in range(3):
-                    total[3 * x + channel] += read_between_columns(row, column, channel)
+            count = i32(layer[5])
+            for x in lanes(count):
+                column = left + f32(i32(x)) * across
+                lefts[x] = 3 * i32(column)
+                fractions[x] = column - f32(i32(column))
+            for x in lanes(count):
+                pair = at(row, lefts[x])
+                fraction = fractions[x]
+                red = lerp(pair[0], pair[3], fraction)
+                green = lerp(pair[1], pair[4], fraction)
+                blue = lerp(pair[2], pair[5], fraction)
+                total[3 * x] += red
+                total[3 * x + 1] += green
+                total[3 * x + 2] += blue
         barrier()
         for j in lanes(3 * width):
             out[3 * width * y + j] = floor_level(total[j] / f32(layer_count + 2))
@@ -69,6 +83,6 @@ def sample(device: Device, image: Array, severity: int, key: int) -> Array:
     height, width, _ = image.shape
     layers = device.xp.asarray(_layers(height, width, severity))
     out = device.xp.empty_like(image)
-    scratch = device.scratch(height, _scratch_length(width))
-    device.run(average_zooms, height, out, image, height, width, layers, len(layers), scratch)
+    scratch = device.scratch(height, _scratch_length(width)), device.scratch(height, width, np.int32)
+    device.run(average_zooms, height, out, image, height, width, layers, len(layers), *scratch)
     return out

@@ -1,6 +1,5 @@
 """Compiles kernels with Numba. A launch runs on the calling thread, without the GIL."""
 
-import ctypes
 import functools
 from pathlib import Path
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import numba
 import numpy as np
 import xxhash
-from numba.extending import intrinsic
+from numba.extending import NativeValue, intrinsic, models, register_model, unbox
 
 from gses_stream.kernels import language
 from gses_stream.kernels.device import Device, Launch
@@ -18,6 +17,25 @@ from gses_stream.kernels.language import Kernel, Key
 _OPTIONS = {"fastmath": {"nnan", "ninf", "nsz", "contract"}, "error_model": "numpy"}
 _SCALARS = {int: numba.int64, float: numba.float32, Key: numba.uint64}
 _inline = numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
+
+
+class _Values(numba.types.CPointer):  # type: ignore[misc]
+    """An array that a kernel takes as a bare pointer. Through ctypes, a launch would cost more than a small image."""
+
+
+register_model(_Values)(models.PointerModel)
+
+
+def _unbox_values(kind: _Values, array: Any, call: Any) -> Any:
+    """The caller holds the array, so its buffer may be released at once."""
+    buffer = call.pyapi.alloca_buffer()
+    failed = call.builder.trunc(call.pyapi.get_buffer(array, buffer), call.context.get_value_type(numba.boolean))
+    pointer = call.builder.load(call.builder.bitcast(buffer, call.context.get_value_type(kind).as_pointer()))
+    call.pyapi.release_buffer(buffer)
+    return NativeValue(pointer, is_error=failed)
+
+
+unbox(_Values)(_unbox_values)
 
 
 def _offset_pointer(_: Any, pointer: Any, offset: Any) -> Any:
@@ -45,15 +63,11 @@ def _shared_source_digest() -> str:
 
 
 @functools.cache
-def _compile(kernel: Kernel[...]) -> Any:
+def _dispatcher(kernel: Kernel[...]) -> Any:
     function = language.rebind(kernel.function, _PRIMITIVES, _compile_helper)
     # Numba's disk cache watches only the kernel's own file. The name covers the helpers in this folder.
     function.__qualname__ += f"_{_shared_source_digest()}"
-    signature = [
-        numba.types.CPointer(numba.from_dtype(element)) if element else _SCALARS[parameter]
-        for parameter, element in zip(kernel.parameters, kernel.element_types, strict=True)
-    ]
-    return numba.cfunc(numba.void(*signature), cache=True, **_OPTIONS)(function)
+    return numba.njit(cache=True, nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
 
 
 class Cpu(Device):
@@ -67,9 +81,12 @@ class Cpu(Device):
         return 1
 
     def _prepare(self, kernel: Kernel[...]) -> Launch:
-        entry, elements = _compile(kernel).ctypes, kernel.element_types
-        entry.argtypes = [ctypes.c_void_p if elements[place] else kind for place, kind in enumerate(entry.argtypes)]
-        return lambda _, args: entry(*[arg.ctypes.data if elements[place] else arg for place, arg in enumerate(args)])
+        signature = [
+            _Values(numba.from_dtype(element)) if element else _SCALARS[parameter]
+            for parameter, element in zip(kernel.parameters, kernel.element_types, strict=True)
+        ]
+        entry = _dispatcher(kernel).compile(numba.void(*signature))
+        return lambda _, args: entry(*args)
 
 
 CPU = Cpu()

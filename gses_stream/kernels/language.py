@@ -4,7 +4,6 @@ A kernel loops over `rows(height)`, and within a row over `lanes(width)`. On the
 ranges. On a GPU the rows are shared among blocks, and the lanes among the threads of a block.
 """
 
-import functools
 import math
 import types
 from collections.abc import Callable, Mapping
@@ -17,7 +16,7 @@ Array: TypeAlias = Any  # NumPy's or CuPy's
 # Inside a kernel an array is a flat pointer, with neither shape nor negative indices.
 Bytes: TypeAlias = Annotated[Any, np.uint8]
 Words: TypeAlias = Annotated[Any, np.uint16]
-Levels: TypeAlias = Annotated[Any, np.unsignedinteger]  # Bytes, or Words in `Kernel.for_levels_of`
+Levels: TypeAlias = Annotated[Any, np.unsignedinteger]  # Bytes, or an array's type in `Kernel.for_levels_of`
 Ints: TypeAlias = Annotated[Any, np.int32]
 Floats: TypeAlias = Annotated[Any, np.float32]
 Key: TypeAlias = Annotated[int, "64 random bits"]
@@ -75,13 +74,11 @@ class Kernel(Generic[_Parameters]):
         self.parameters = [kind for name, kind in function.__annotations__.items() if name != "return"]
         self.element_types = [levels if kind == Levels else _element_type(kind) for kind in self.parameters]
         self.arrays = [(place, element) for place, element in enumerate(self.element_types) if element]
-
-    @functools.cached_property
-    def deep(self) -> "Kernel[_Parameters]":
-        return Kernel(self.function, np.uint16)
+        self._variants = {levels: self}
 
     def for_levels_of(self, image: Array) -> "Kernel[_Parameters]":
-        return self if image.dtype == np.uint8 else self.deep
+        levels = image.dtype.type
+        return self._variants.get(levels) or self._variants.setdefault(levels, Kernel(self.function, levels))
 
     def check(self, arguments: tuple[Any, ...]) -> None:
         """Compiled code sees bare pointers, so a wrong array has to be caught here."""

@@ -1,5 +1,6 @@
 """The forms in which trainers take a detection batch."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -39,6 +40,7 @@ class Rendered(NamedTuple):
     objects: Objects
     masks: list[Any] | None  # for each sample: a tensor, or with `Format.small_masks` what `yolo_masks` made
     samples: list[DetectionSample]
+    spares: memory.Spares
 
     def stacked(self) -> torch.Tensor:
         return memory.as_images(self.pixels, (len(self.samples), 3, *self.canvases[0]), self.writer)
@@ -88,17 +90,24 @@ def _centred_shares(objects: Objects, sizes: list[Size]) -> NDArray[np.float32]:
     return centred.astype(np.float32)
 
 
+def _pixel_mask(rendered: Rendered) -> torch.Tensor:
+    shape = len(rendered.samples), *rendered.canvases[0]
+    if rendered.pixels.is_cuda:
+        masks = values = rendered.pixels.new_empty(shape, dtype=torch.int64)
+    else:  # through NumPy, since torch's threads would spin on the loader's cores afterwards
+        masks, values = rendered.spares.take(math.prod(shape), np.int64)
+    for mask, (height, width) in zip(values.reshape(shape), [each.size for each in rendered.samples], strict=True):
+        mask[:height, :width] = 1
+        mask[:height, width:] = mask[height:] = 0
+    return masks.view(shape)
+
+
 def _detr(rendered: Rendered) -> dict[str, Any]:
     samples, device = rendered.samples, rendered.pixels.device
     # DETR's positions are relative to the unmasked part of the canvas, so boxes are too.
     shares = _centred_shares(rendered.objects, [sample.size for sample in samples])
     batch = rendered._replace(objects=rendered.objects._replace(boxes=shares)).as_batch()
     sizes = send(np.array([(sample.size, sample.stored_size) for sample in samples]), device)
-    shape = len(samples), *rendered.canvases[0]
-    on_cpu = device.type == "cpu"  # where NumPy's huge pages are much cheaper to touch than torch's memory
-    pixel_mask = torch.from_numpy(np.zeros(shape, np.int64)) if on_cpu else sizes.new_zeros(shape)
-    for mask, sample in zip(pixel_mask, samples, strict=True):
-        mask[: sample.size[0], : sample.size[1]] = 1
     ids = [sample.image_id for sample in samples]
     image_ids = [
         send(np.array([each]), device) if isinstance(each, int) and abs(each) < 2**63 else each for each in ids
@@ -106,7 +115,7 @@ def _detr(rendered: Rendered) -> dict[str, Any]:
     names = "boxes", "class_labels", "area", "iscrowd", "size", "orig_size", "image_id"
     rows = zip(*batch[1:5], sizes[:, 0], sizes[:, 1], image_ids, strict=True)
     labels = _add_shapes(batch, [dict(zip(names, row, strict=True)) for row in rows])
-    return {"pixel_values": rendered.stacked(), "pixel_mask": pixel_mask, "labels": labels}
+    return {"pixel_values": rendered.stacked(), "pixel_mask": _pixel_mask(rendered), "labels": labels}
 
 
 def _ratio_pad(sample: DetectionSample) -> tuple[tuple[float, float], tuple[int, int]]:

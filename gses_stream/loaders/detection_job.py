@@ -11,7 +11,7 @@ from gses_stream.augment.arrays import device_of
 from gses_stream.augment.masks import Stencil
 from gses_stream.augment.output import Writer
 from gses_stream.augment.scene import GREY, Piece, Scene, Source
-from gses_stream.dali.workers import for_each
+from gses_stream.dali.workers import Task, run_tasks, weight_of
 from gses_stream.kernels.cpu import CPU
 from gses_stream.kernels.device import Device
 from gses_stream.kernels.language import Array
@@ -55,6 +55,10 @@ class DetectionJob(Job[DetectionSample]):
         self._rows: list[list[int]] = [[] for _ in self._scenes]  # of the objects that each sample keeps
         self._masks: list[Any] = [None] * len(self._scenes)
         self._read(step, [piece.source for _, piece in shown])
+        area = sum(height * width for height, width in self._canvases)
+        planes = 3 * np.dtype(setup.writer.stored_as).itemsize
+        planes += len(self._labeller.objects.boxes) // len(self._scenes) if setup.labelling.masks else 0
+        self.size = planes * area + 3 * sum(height * width for _, height, width in self._decoded)
 
     def _version(self, source: Source) -> Version:
         entry = self._entries[source.number]
@@ -76,31 +80,31 @@ class DetectionJob(Job[DetectionSample]):
         if partners:
             partners.shelve(step, self._pictures)
 
-    def _develop(self, device: Device, images: list[Array], source: Source) -> Array:
+    def _develop(self, device: Device, images: list[Array], source: Source, is_kept: bool) -> Array:
         image = self._upright(images, self._decoded[source], self._orientations[source.number], *source[1:])
         mutation = self._entries[source.number].mutation
         # A picture outlives this call, and DALI's image does not.
-        image = image.copy() if self._pictures and not mutation else device.xp.ascontiguousarray(image)
+        image = image.copy() if is_kept and not mutation else device.xp.ascontiguousarray(image)
         return mutation.apply(device, image) if mutation else image
 
-    def _slow_first(self, numbers: range | list[int]) -> list[int]:
-        """So that the threads finish together."""
-        return sorted(range(len(numbers)), key=lambda place: self._entries[numbers[place]].mutation is None)
+    def _weight(self, source: Source) -> int:
+        return weight_of(source.height, source.width, self._entries[source.number].mutation)
 
-    def render(self, images: list[Array], threads: int) -> None:
+    def stages(self, images: list[Array], threads: int) -> list[list[Task]]:
         device, sources = device_of(images[0]), list(self._decoded)
+        pictures, self._pictures = self._pictures, {}  # a finished job must not hold them
         starts = [0, *itertools.accumulate(3 * height * width for height, width in self._canvases)]
-        self._pixels, values = memory.allocate(device, self._target, starts[-1], self._setup.writer.stored_as)
+        self._pixels, values = self._allocate(device, starts[-1], self._setup.writer.stored_as)
 
         def fill_picture(place: int) -> None:
-            picture = self._pictures[self._version(sources[place])]
+            picture = pictures[self._version(sources[place])]
             if picture.pixels is None:
-                picture.pixels = self._develop(device, images, sources[place])
+                picture.pixels = self._develop(device, images, sources[place], is_kept=True)
 
         def picture_of(source: Source) -> Array:
-            if self._pictures:
-                return self._pictures[self._version(source)].pixels
-            return self._develop(device, images, source)
+            if pictures:
+                return pictures[self._version(source)].pixels
+            return self._develop(device, images, source, is_kept=False)
 
         def render_sample(place: int) -> None:
             self._paint(device, place, picture_of, values[starts[place] : starts[place + 1]])
@@ -111,12 +115,14 @@ class DetectionJob(Job[DetectionSample]):
             stencils[place] = self._label(place)
 
         stencils: dict[int, list[Stencil]] = {}
+        weights = [height * width for height, width in self._canvases]
         if self._labeller.has_shapes and device.is_gpu:  # the host's work, which one thread would hold up
-            for_each(CPU, threads, label, range(len(self._scenes)))
-        if self._pictures:
-            for_each(device, threads, fill_picture, self._slow_first([source.number for source in sources]))
-        for_each(device, threads, render_sample, self._slow_first(range(len(self._scenes))))
-        self._pictures = {}
+            run_tasks(CPU, threads, [Task(weight, label, place) for place, weight in enumerate(weights)])
+        filling = [Task(self._weight(each), fill_picture, place) for place, each in enumerate(sources) if pictures]
+        if not pictures:
+            for source in sources:
+                weights[source.number] += self._weight(source)
+        return [filling, [Task(weight, render_sample, place) for place, weight in enumerate(weights)]]
 
     def _paint(self, device: Device, place: int, pictures: painting.Pictures, out: Array) -> None:
         scene, canvas, writer = self._scenes[place], self._canvases[place], self._setup.writer
@@ -127,7 +133,7 @@ class DetectionJob(Job[DetectionSample]):
         elif writer.is_plain and writer.dtype == "uint8" and not is_padded:
             painting.paint(device, scene, pictures, out.reshape(3, *canvas))
         else:
-            writer.write(device, out, canvas, painting.paint(device, scene, pictures), planar=True)
+            writer.write(device, out, canvas, painting.paint(device, scene, pictures))
 
     def _label(self, place: int) -> list[Stencil]:
         rows, stencils = self._labeller.shapes(place)
@@ -153,7 +159,7 @@ class DetectionJob(Job[DetectionSample]):
         if labelling.masks:
             masks = self._masks if form.small_masks else [memory.hand_over(each) for each in self._masks]
         return form.collate(
-            Rendered(memory.hand_over(self._pixels), self._canvases, writer, objects, masks, self.samples)
+            Rendered(memory.hand_over(self._pixels), self._canvases, writer, objects, masks, self.samples, self.spares)
         )
 
 

@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterator
 from typing import Any, Generic
 
 from gses_stream.dali.decoding import Decoding, first_undecodable
-from gses_stream.dali.stream import DecodingError, Stream
+from gses_stream.dali.stream import BundleError, DecodingError, Stream
 from gses_stream.errors import DataError, SampleError
 from gses_stream.loaders.faults import BadSamples
 from gses_stream.loaders.job import AnySample, Job
+from gses_stream.loaders.memory import Spares
 from gses_stream.loaders.read_ahead import ReadAhead
 from gses_stream.loaders.stats import Stats
 from gses_stream.plan import Position, Share, Step
@@ -37,11 +38,13 @@ class Feed(Generic[AnySample]):
     def _jobs(self, start: Position) -> Iterator[Job[AnySample]]:
         if self._read_ahead:
             self._read_ahead.restart()
+        spares = Spares()  # they last as long as the stream
         for step in self._share.steps(start):
             self._data.check_index()
             if self._read_ahead:
                 self._read_ahead.pass_by(step)
             job = self._job(step)
+            job.spares = spares
             self._data.check_index()
             yield job
             self._data.release_index()
@@ -54,12 +57,12 @@ class Feed(Generic[AnySample]):
             except SampleError as error:
                 self._bad.add(error)
 
-    def _rendered(self, position: Position, stats: Stats) -> tuple[Job[AnySample], Any]:
+    def _rendered(self, position: Position, stats: Stats, singles: int) -> tuple[Job[AnySample], Any]:
         began, is_new = time.perf_counter(), self._stream is None or not self._stream.running
         if is_new or self._stream is None:
             self._close()  # an earlier close may have been interrupted
             files = [dataset.files for dataset in self._data.datasets]
-            self._stream = Stream(self._jobs(position), self._decoding, files)
+            self._stream = Stream(self._jobs(position), self._decoding, files, singles)
             self._stream.start()
         job, reading, rendering = self._stream.next()
         rendered = time.perf_counter()
@@ -89,9 +92,14 @@ class Feed(Generic[AnySample]):
                     self._close()
 
     def _sound(self, position: Position, stats: Stats) -> tuple[Job[AnySample], Any]:
+        singles = 1  # so that the first batch comes soon
         while True:
             try:
-                return self._rendered(position, stats)
+                return self._rendered(position, stats, singles)
+            except BundleError as error:
+                self._close()
+                singles = error.jobs
+                continue
             except BaseException as error:
                 self._close()
                 if not isinstance(error, DecodingError | SampleError):

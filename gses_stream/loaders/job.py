@@ -1,16 +1,19 @@
 """One batch on its way through a loader, and the record of each of its samples."""
 
 from abc import ABC, abstractmethod
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, TypeVar
 
 import msgspec
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from gses_stream.dali.workers import Task
 from gses_stream.frames import UPRIGHT, Orientation
+from gses_stream.kernels.device import Device
 from gses_stream.kernels.language import Array
-from gses_stream.plan import Entry, Step
+from gses_stream.loaders import memory
+from gses_stream.plan import Step
 from gses_stream.records import Id
 from gses_stream.store.mixture import Mixture
 
@@ -25,11 +28,6 @@ class Sample(msgspec.Struct, frozen=True, gc=False):
     flipped: bool
     padding: bool  # a repeat: it fills a rank's share of the last step, or stands in for a bad sample
 
-    @classmethod
-    def of(cls, entry: Entry, image_id: Id, source: str, flipped: bool) -> Self:
-        distortion, severity = (entry.mutation.distortion, entry.mutation.severity) if entry.mutation else (None, None)
-        return cls(source, image_id, distortion, severity, flipped, entry.padding)
-
 
 AnySample = TypeVar("AnySample", bound=Sample)
 
@@ -38,6 +36,8 @@ class Job(ABC, Generic[AnySample]):
     """Making one reads the images, draws the geometry and moves the labels. Only the pixels are left."""
 
     samples: list[AnySample]
+    size: int
+    spares: memory.Spares
 
     def __init__(self, data: Mixture, target: torch.device, step: Step) -> None:
         self._data, self._target = data, target
@@ -46,10 +46,14 @@ class Job(ABC, Generic[AnySample]):
         self.origins: list[tuple[int, int]] = []  # the sample and the side of each encoded image
 
     @abstractmethod
-    def render(self, images: list[Array], threads: int) -> None: ...
+    def stages(self, images: list[Array], threads: int) -> list[list[Task]]: ...
 
     @abstractmethod
     def collate(self) -> Any: ...
+
+    def _allocate(self, device: Device, count: int, dtype: type) -> tuple[torch.Tensor, Array]:
+        """A flat tensor, and the same memory as the device's kind of array."""
+        return memory.on_gpu(device, self._target, count, dtype) if device.is_gpu else self.spares.take(count, dtype)
 
     def _read_images(self, numbers: list[int]) -> None:
         self.encoded += self._data.read_members(numbers)

@@ -1,7 +1,10 @@
 """Memory that the kernels write and that torch then owns, with no copy between them."""
 
+import contextlib
 import functools
 import math
+import weakref
+from collections import deque
 
 import numpy as np
 import torch
@@ -11,17 +14,44 @@ from gses_stream.augment.output import Writer
 from gses_stream.kernels.device import Device
 from gses_stream.kernels.language import Array
 
+_MOST_SPARES = 4
+_HEADROOM = 1.25  # for batches that vary in size; pages that are never touched cost nothing
+
+
+def _give_back(spares: "weakref.ref[deque[NDArray[np.uint8]]]", buffer: NDArray[np.uint8]) -> None:
+    if (kept := spares()) is not None:
+        kept.append(buffer)
+
+
+class Spares:
+    """Host memory that torch is done with. The system takes longer to clear fresh pages than we to paint them."""
+
+    def __init__(self) -> None:
+        # Its steps are atomic, so it needs no lock, which the garbage collector could deadlock on.
+        self._buffers: deque[NDArray[np.uint8]] = deque(maxlen=_MOST_SPARES)
+
+    def _buffer(self, size: int) -> NDArray[np.uint8]:
+        with contextlib.suppress(IndexError):
+            for _ in range(len(self._buffers)):
+                if size <= len(spare := self._buffers.popleft()) <= 2 * size:
+                    return spare
+                self._buffers.append(spare)
+        return np.empty(round(size * _HEADROOM), np.uint8)  # NumPy asks for huge pages, and torch does not
+
+    def take(self, count: int, dtype: type) -> tuple[torch.Tensor, Array]:
+        """The memory comes back once the tensor and all of its views are gone."""
+        buffer = self._buffer(size := count * np.dtype(dtype).itemsize)
+        values: Array = buffer[:size].view(dtype)
+        weakref.finalize(values, _give_back, weakref.ref(self._buffers), buffer)  # the tensor's storage holds `values`
+        return torch.from_numpy(values), values
+
 
 @functools.cache
 def _allocation_stream(device: torch.device) -> torch.cuda.Stream:
     return torch.cuda.Stream(device)
 
 
-def allocate(device: Device, target: torch.device, count: int, dtype: type) -> tuple[torch.Tensor, Array]:
-    """A flat tensor, and the same memory as the device's kind of array."""
-    if not device.is_gpu:
-        values: Array = np.empty(count, dtype)  # NumPy asks for huge pages, which are much cheaper to touch
-        return torch.from_numpy(values), values
+def on_gpu(device: Device, target: torch.device, count: int, dtype: type) -> tuple[torch.Tensor, Array]:
     # Memory from the trainer's stream could still be in use by its queued work.
     with torch.cuda.stream(_allocation_stream(target)):
         tensor = torch.empty(count, dtype=getattr(torch, dtype.__name__), device=target)
@@ -29,12 +59,12 @@ def allocate(device: Device, target: torch.device, count: int, dtype: type) -> t
 
 
 def zeros(device: Device, target: torch.device, shape: tuple[int, ...]) -> tuple[torch.Tensor, Array]:
-    """Like `allocate`, for bytes of which few will be written."""
+    """Bytes of which few will be written, as a tensor and as the device's kind of array."""
     if not device.is_gpu:
         values: Array = np.zeros(shape, np.uint8)  # the system clears a page when it is first touched
         return torch.from_numpy(values), values
     count = math.prod(shape)
-    tensor, values = allocate(device, target, max(count, 1), np.uint8)
+    tensor, values = on_gpu(device, target, max(count, 1), np.uint8)
     values.fill(0)
     return tensor[:count].view(shape), values[:count].reshape(shape)
 

@@ -11,10 +11,10 @@ from gses_stream.augment import crops, degradation
 from gses_stream.augment.arrays import device_of
 from gses_stream.augment.copy_blend import PatchOperator
 from gses_stream.augment.distort import Distort
-from gses_stream.augment.flip import Flip, Reorientation, drawn_orientation
+from gses_stream.augment.flip import Flip, Reorientation
 from gses_stream.augment.mutator import Change
 from gses_stream.augment.patches import Blend, Patch
-from gses_stream.dali.workers import for_each
+from gses_stream.dali.workers import Task, weight_of
 from gses_stream.frames import Orientation, Window
 from gses_stream.kernels.language import Array
 from gses_stream.loaders import memory
@@ -96,6 +96,8 @@ class RestorationJob(Job[PairSample]):
         self.samples = [self._draw(place, entry, aligned[place]) for place, entry in enumerate(step.entries)]
         self.encoded = [data.read_window(*read) for read in self._reads]
         self.origins = [read[:2] for read in self._reads]
+        self.size = 3 * sum(read.window.height * read.window.width for read in self._reads)
+        self.size += 12 * len(self.samples) * self._shape[0] * self._shape[1] * (1 + self._scale**2)
 
     def _plan_read(self, place: int, sample: int, side: int, window: Window) -> _Read:
         height, width, orientation = self._sizes[side][place]
@@ -123,7 +125,9 @@ class RestorationJob(Job[PairSample]):
             scale * shared.height,
             scale * shared.width,
         )
-        orientation = drawn_orientation(recipe.reorientations, key)
+        orientation = Orientation()
+        for reorientation in recipe.reorientations:
+            orientation = reorientation.after(orientation, key)
         blends = [blend for operator in recipe.patch_operators if (blend := operator.draw(key, height, width))]
         self._shape = orientation.size(height, width)  # the same for all of a batch
 
@@ -151,12 +155,12 @@ class RestorationJob(Job[PairSample]):
             onto_clean=any(blend.onto_clean for blend in blends),
         )
 
-    def render(self, images: list[Array], threads: int) -> None:
+    def stages(self, images: list[Array], threads: int) -> list[list[Task]]:
         device, scale, count = device_of(images[0]), self._scale, len(self.samples)
         length = 3 * self._shape[0] * self._shape[1]
-        self._inputs, inputs = memory.allocate(device, self._target, count * length, np.float32)
-        self._cleans, cleans = memory.allocate(device, self._target, count * length * scale**2, np.float32)
-        work = sorted(self._crops.items(), key=lambda item: not item[0].steps)  # the slow ones first
+        self._inputs, inputs = self._allocate(device, count * length, np.float32)
+        self._cleans, cleans = self._allocate(device, count * length * scale**2, np.float32)
+        work = list(self._crops.items())
 
         def upright(read: _Read) -> Array:
             return self._upright(images, *self._reads[read], read.window.height, read.window.width)
@@ -175,7 +179,10 @@ class RestorationJob(Job[PairSample]):
                 crops.paint(device, degraded, orientation, inputs[place * length : (place + 1) * length])
                 crops.paint(device, clean, orientation, cleans[place * clean.size : (place + 1) * clean.size])
 
-        for_each(device, threads, render_crops, range(len(work)))
+        weights = [
+            weight_of(needed.height, needed.width, *steps) + len(group) * length for (_, needed, steps), group in work
+        ]
+        return [[Task(weight, render_crops, number) for number, weight in enumerate(weights)]]
 
     def collate(self) -> Any:
         count, (height, width) = len(self.samples), self._shape

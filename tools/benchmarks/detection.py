@@ -15,6 +15,7 @@ from benchmarks.clock import Clock, MakeLoader, cold_rate, in_a_new_process
 from benchmarks.inputs import PHOTO_COUNT, Inputs, tars
 from benchmarks.memory import peak_megabytes
 from benchmarks.report import Chart, Report
+from gses_stream.loaders.memory import Spares
 from gses_stream.plan import Position
 
 _PLAIN, _FLOOR = "`webdataset` + OpenCV", "Decoding alone"
@@ -32,7 +33,7 @@ def warm_up(inputs: Inputs, **options: Any) -> None:
         cold_rate(ours(inputs.shards(), operator, **options), 600)
 
 
-def _memory(make: Any) -> float:
+def _megabytes(make: Any) -> float:
     return in_a_new_process(peak_megabytes, make.func.__module__, make.func.__name__, make.args, make.keywords)
 
 
@@ -53,20 +54,36 @@ def photos(inputs: Inputs, clock: Clock) -> Report:
     }
     warm_up(inputs)
     rates, (gses, floats, *_, plain) = clock.rates(own | others), own
-    weighed = {name: functools.partial(_memory, (own | others)[name]) for name in (gses, floats, _PLAIN)}
-    memory = clock.at_most(3).in_turns(weighed)
-    report.table(("Loader", "Images/s", "MB"), [(name, rate, memory.get(name, "")) for name, rate in rates.items()])
+    report.table(("Loader", "Images/s"), rates.items())
     fastest_plain = max(rates[name] for name in list(others)[:3])
     for name in own:
         peer = fastest_plain if name == plain else rates[_NEAREST]
         report.gap(f"COCO photos: {name}", rates[name], peer, rates[_FLOOR])
     report.at_least("COCO photos with GSES, against `webdataset` with no augmentation", 1, rates[gses], rates[_PLAIN])
-    mine, theirs = memory[gses].median, memory[_PLAIN].median
-    report.target("The same in less memory", f"{mine:,.0f} MB against {theirs:,.0f}", mine < theirs)
     report.at_least("The same, against `webdataset` with Albumentations", 2, rates[gses], rates[_NEAREST])
     shown = {f"gses_stream: {name}": rates[name] for name in (gses, floats, plain)}
     title = "COCO photos, 640 letterbox: images a second"
     report.charts.append(Chart(title, shown, {name: rates[name] for name in others}))
+    return report
+
+
+def memory(inputs: Inputs, clock: Clock) -> Report:
+    report, rows = Report(), []
+    warm_up(inputs)
+    for workers in (2, 4, 8):
+        loaders = [
+            ours(inputs.shards(), gs.GSES(), num_threads=workers),
+            functools.partial(peers.webdataset_loader, tars(inputs.shards()), workers=workers),
+        ]
+        peaks = clock.at_most(3).in_turns({at: functools.partial(_megabytes, make) for at, make in enumerate(loaders)})
+        rows.append((workers, peaks[0], peaks[1]))
+    report.table(("Threads or workers", "MB with GSES", f"MB for {_PLAIN}"), rows)
+    for workers, own, peer in rows[:: len(rows) - 1]:
+        claim, figure = (
+            f"Less memory than `webdataset`, with {workers} workers",
+            f"{own.median:,.0f} MB against {peer.median:,.0f}",
+        )
+        report.target(claim, figure, own.median < peer.median)
     return report
 
 
@@ -95,7 +112,8 @@ def unusual(inputs: Inputs, clock: Clock) -> Report:
             webdataset,
             functools.partial(peers.decoding_alone, tars(shards), max(batch_size, 4)),
         ]
-        measure = functools.partial(_from_disk, shards) if case == cold else clock.rate
+        longer = clock._replace(seconds=clock.seconds * (3 if batch_size == 4 else 1))  # few 4K photos fit in a round
+        measure = functools.partial(_from_disk, shards) if case == cold else longer.rate
         rates = clock.at_most(3).in_turns({at: functools.partial(measure, make) for at, make in enumerate(loaders)})
         report.gap(f"{case}: GSES", rates[0], rates[1], rates[4])
         report.gap(f"{case}: no augmentation", rates[2], rates[3], rates[4])
@@ -106,9 +124,10 @@ def unusual(inputs: Inputs, clock: Clock) -> Report:
 
 def _without_pixels(loader: gs.DetectionLoader) -> Iterator[Any]:
     make_job, pixels = loader._job_maker(), torch.empty(loader.batch_size * 3 * peers.SIZE**2)
-    pixels = pixels.to(getattr(torch, loader._writer.dtype))
+    pixels, spares = pixels.to(getattr(torch, loader._writer.dtype)), Spares()
     for step in loader._share.steps(Position(0, 0)):
         job = make_job(step)
+        job.spares = spares
         job._pixels = pixels[: len(step.entries) * 3 * peers.SIZE**2]
         yield job.collate()
 

@@ -101,7 +101,9 @@ class Inputs:
         def samples(folder: Path) -> Any:
             for number in range(8):
                 Image.fromarray(self.photo_at_4k(number)).save(folder / f"large-{number}.jpg", quality=90)
-            return [(folder / f"large-{number}.jpg", self.samples[number % len(self.samples)][1]) for number in range(8)]
+            return [
+                (folder / f"large-{number}.jpg", self.samples[number % len(self.samples)][1]) for number in range(8)
+            ]
 
         return self._dataset("4k", samples, 160) / "shards"
 

@@ -10,7 +10,7 @@ import psutil
 
 from benchmarks.clock import endless
 
-_SECONDS = 5
+_SECONDS = 4
 
 
 def megabytes(file: str, field: str) -> float:

@@ -89,14 +89,20 @@ def _collate(batch: list[tuple[Any, Any]]) -> dict[str, Any]:
 
 
 def webdataset_loader(
-    shards: list[str], batch_size: int = 16, distortion: Callable[[], Distortion] | None = None, shuffle: int = 100
+    shards: list[str],
+    batch_size: int = 16,
+    distortion: Callable[[], Distortion] | None = None,
+    shuffle: int = 100,
+    workers: int = CORES,
 ) -> Iterable[Any]:
-    """Letterboxed uint8 batches, without end. Each worker has shards of its own."""
+    """Letterboxed uint8 batches, without end. Each worker has shards of its own, and shares the imports."""
     import webdataset
 
     dataset = webdataset.WebDataset(shards, shardshuffle=len(shards), empty_check=False).repeat().shuffle(shuffle)
     dataset = dataset.map(functools.partial(_letterboxed, distortion and distortion()))
-    return torch.utils.data.DataLoader(dataset, batch_size, num_workers=CORES, collate_fn=_collate)
+    return torch.utils.data.DataLoader(
+        dataset, batch_size, num_workers=workers, collate_fn=_collate, multiprocessing_context="fork"
+    )
 
 
 def write_litdata(shards: list[str], folder: Path) -> None:
@@ -112,11 +118,12 @@ def write_litdata(shards: list[str], folder: Path) -> None:
 
 
 def litdata_loader(folder: Path, batch_size: int = 16) -> Iterable[Any]:
+    """Its threads were faster than its processes."""
     import litdata
 
     dataset = litdata.StreamingDataset(str(folder), shuffle=True, transform=functools.partial(_letterboxed, None))
     loader: Iterable[Any] = litdata.StreamingDataLoader(
-        dataset, batch_size=batch_size, num_workers=CORES, collate_fn=_collate
+        dataset, batch_size=batch_size, num_workers=CORES, collate_fn=_collate, backend="thread"
     )
     return loader
 
@@ -151,7 +158,7 @@ def dali_loader(shards: list[str], batch_size: int = 16, gpu: bool = False) -> I
 
     def graph() -> Any:
         images = fn.resize(dali_images(shards, gpu), size=[SIZE, SIZE], mode="not_larger", antialias=False)
-        return fn.crop(images, crop=[SIZE, SIZE], out_of_bounds_policy="pad", fill_values=114)
+        return fn.pad(images, axes=(0, 1), shape=(SIZE, SIZE), fill_value=114)
 
     return dali_batches(graph, batch_size, gpu)
 

@@ -18,6 +18,7 @@ from benchmarks.report import Report
 ROOT = Path(__file__).parents[2]
 SECTIONS: dict[str, Callable[[Inputs, Clock], Report]] = {
     "photos": detection.photos,
+    "memory": detection.memory,
     "unusual": detection.unusual,
     "host": detection.host_share,
     "classification": classification.loaders,
