@@ -14,6 +14,7 @@ from gses_stream.keys import Use
 from gses_stream.orders import Groups, Streams
 
 Indices = NDArray[np.integer]
+_ENTRIES_AT_ONCE = 256  # for fewer, NumPy's calls cost more than their work
 
 
 class Position(NamedTuple):
@@ -219,13 +220,16 @@ class Share:
     def steps(self, start: Position) -> Iterator[Step]:
         """Every step from `start` on, through all later epochs."""
         number, delivered = start
+        at_once = self.batch_size * max(_ENTRIES_AT_ONCE // self.batch_size, 1)
         while remaining := self.positions(delivered):
             epoch = Epoch(self.plan, number)
             while remaining:
-                batch, remaining = remaining[: self.batch_size], remaining[self.batch_size :]
-                before, delivered = delivered, delivered + self.batch_size * self.world_size
-                # In evaluation the other ranks may have a step left, and a state speaks for them too.
-                following = Position(number, delivered) if delivered < len(self.plan) else Position(number + 1, 0)
-                yield Step(epoch.entries(self.dealt(batch)), before, following, epoch)
+                run, remaining = remaining[:at_once], remaining[at_once:]
+                entries = epoch.entries(self.dealt(run))
+                for first in range(0, len(entries), self.batch_size):
+                    before, delivered = delivered, delivered + self.batch_size * self.world_size
+                    # In evaluation the other ranks may have a step left, and a state speaks for them too.
+                    following = Position(number, delivered) if delivered < len(self.plan) else Position(number + 1, 0)
+                    yield Step(entries[first : first + self.batch_size], before, following, epoch)
             number, delivered = number + 1, 0
             del epoch  # before the next is built, since each takes some bytes for every sample

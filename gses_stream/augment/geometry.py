@@ -45,10 +45,6 @@ def letterbox(height: int, width: int, size: int, mirrored: bool) -> Placement:
     return Placement(height, width, tall, wide, (size - tall) // 2, (size - wide) // 2, size, size, mirrored)
 
 
-def at_stored_size(height: int, width: int, canvas: tuple[int, int], mirrored: bool) -> Placement:
-    return Placement(height, width, height, width, 0, 0, *canvas, mirrored)
-
-
 @helper
 def _source_position(position: int, scale: float, length: int) -> float:
     """Pixel centres map to pixel centres, as in OpenCV's and torch's bilinear resize."""

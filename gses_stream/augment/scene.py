@@ -1,5 +1,6 @@
 """A sample before it has pixels: what lies where on its canvas. Operators edit this, so any recipe resamples once."""
 
+import functools
 from collections.abc import Iterator
 from typing import NamedTuple, Protocol, Self
 
@@ -82,6 +83,18 @@ def _with_pieces(marks: tuple[Mark, ...], pieces: Iterator[Piece]) -> tuple[Mark
     return tuple(map(renewed, marks))
 
 
+@functools.lru_cache(maxsize=2**12)
+def _placing(height: int, width: int, size: int | None, mirrored: bool) -> tuple[geometry.Placement, Outline, Map]:
+    if size:
+        placement = geometry.letterbox(height, width, size, mirrored)
+    else:
+        placement = geometry.Placement(height, width, height, width, 0, 0, height, width, mirrored)
+    _, _, tall, wide, top, left, *_ = placement
+    across = (-wide, left + wide) if mirrored else (wide, left)
+    move = Map(across[0] / width, 0.0, across[1], 0.0, tall / height, top)
+    return placement, planar.corners(left, top, left + wide, top + tall), move
+
+
 class Scene(NamedTuple):
     height: int
     width: int
@@ -94,12 +107,10 @@ class Scene(NamedTuple):
         return cls(height, width, (Piece(planar.corners(0, 0, width, height), source, Map()),))
 
     @classmethod
-    def placed(cls, source: Source, placement: geometry.Placement) -> Self:
-        _, _, height, width, top, left, canvas_height, canvas_width, mirrored = placement
-        across = (-width, left + width) if mirrored else (width, left)
-        move = Map(across[0] / source.width, 0.0, across[1], 0.0, height / source.height, top)
-        piece = Piece(planar.corners(left, top, left + width, top + height), source, move)
-        return cls(canvas_height, canvas_width, (piece,), placement)
+    def placed(cls, source: Source, size: int | None, mirrored: bool) -> Self:
+        """In a square letterbox, or without a size as it is stored."""
+        placement, outline, move = _placing(source.height, source.width, size, mirrored)
+        return cls(placement.canvas_height, placement.canvas_width, (Piece(outline, source, move),), placement)
 
     @property
     def frame(self) -> Outline:

@@ -50,9 +50,12 @@ class Rendered(NamedTuple):
         return list(send(column, self.pixels.device).split_with_sizes(counts))
 
     def as_batch(self) -> Batch:
-        parts = self.pixels.split_with_sizes([3 * height * width for height, width in self.canvases])
-        pairs = zip(parts, self.canvases, strict=True)
-        images = [memory.as_images(part, (3, *canvas), self.writer) for part, canvas in pairs]
+        if len(set(self.canvases)) == 1:  # one call, where each view would cost microseconds
+            images = list(self.stacked().unbind())
+        else:
+            parts = self.pixels.split_with_sizes([3 * height * width for height, width in self.canvases])
+            pairs = zip(parts, self.canvases, strict=True)
+            images = [memory.as_images(part, (3, *canvas), self.writer) for part, canvas in pairs]
         boxes, labels, areas, crowds = [self.split(getattr(self.objects, name)) for name in Batch._fields[1:5]]
         keypoints = None if self.objects.keypoints is None else self.split(self.objects.keypoints)
         return Batch(images, boxes, labels, areas, crowds, self.masks, keypoints, self.samples)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gses_stream import keys
-from gses_stream.augment import geometry, painting
+from gses_stream.augment import painting
 from gses_stream.augment.composing import Cast, Composable, compose
 from gses_stream.augment.flip import Flip
 from gses_stream.augment.scene import Scene, Source
@@ -34,9 +34,10 @@ class Stage(Cast):
         sources = self._enter(step.entries)
         match recipe.operators:
             case []:
-                self.scenes = [self._placed(source, False) for source in sources]
+                self.scenes = [Scene.placed(source, recipe.size, False) for source in sources]
             case [Flip() as flip]:
-                self.scenes = [self._placed(each, flip.draw(self.entries[each.number].key)) for each in sources]
+                flips = flip.draw(np.array([entry.key for entry in step.entries], np.uint64)).tolist()
+                self.scenes = [Scene.placed(each, recipe.size, flips[each.number]) for each in sources]
             case _:
                 self.scenes = [self._composed(source) for source in sources]
 
@@ -45,12 +46,6 @@ class Stage(Cast):
         self.entries += entries
         self.orientations += rows["orientation"].tolist()
         return list(map(Source, range(first, len(self.entries)), rows["height"].tolist(), rows["width"].tolist()))
-
-    def _placed(self, source: Source, mirrored: bool) -> Scene:
-        _, height, width = source
-        if size := self._recipe.size:
-            return Scene.placed(source, geometry.letterbox(height, width, size, mirrored))
-        return Scene.placed(source, geometry.at_stored_size(height, width, (height, width), mirrored))
 
     def _composed(self, source: Source) -> Scene:
         self.own = source

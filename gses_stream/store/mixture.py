@@ -64,8 +64,11 @@ class Mixture:
     def _parts(self, numbers: Sequence[int] | Numbers) -> Iterator[tuple[int, Numbers, Numbers]]:
         """Each dataset that has some of the samples, their places among `numbers`, and its own numbers for them."""
         numbers = np.asarray(numbers, np.intp)
+        if len(self.datasets) == 1:
+            yield 0, np.arange(len(numbers)), numbers % len(self.datasets[0])
+            return
         parts = self._starts.searchsorted(numbers, "right") - 1
-        for part in np.unique(parts).tolist() if len(self.datasets) > 1 else [0]:
+        for part in np.unique(parts).tolist():
             places = np.flatnonzero(parts == part)
             yield part, places, (numbers[places] - self._starts[part]) % len(self.datasets[part])
 
@@ -90,9 +93,13 @@ class Mixture:
         return values
 
     def rows(self, numbers: Sequence[int] | Numbers, side: int = 0) -> Rows:
+        # Assigning rows goes field by field, and is many times slower than `take`.
+        parts = [(places, self.datasets[part].sides[side].take(own)) for part, places, own in self._parts(numbers)]
+        if len(parts) == 1:
+            return parts[0][1]
         rows = np.empty(len(numbers), self.datasets[0].sides[side].dtype)
-        for part, places, own in self._parts(numbers):
-            rows[places] = self.datasets[part].sides[side][own]
+        for places, own_rows in parts:
+            rows[places] = own_rows
         return rows
 
     def names(self, numbers: Sequence[int] | Numbers, side: int = 0) -> list[tuple[Id, str]]:

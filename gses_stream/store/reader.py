@@ -98,15 +98,16 @@ class Dataset:
         """Each sample's image id and source file."""
         names = self._names.data
         return [
-            _NAME.decode(names[start : start + count]) for start, count in self.sides[side]["name"][numbers].tolist()
+            _NAME.decode(names[start : start + count])
+            for start, count in self.sides[side].take(numbers)["name"].tolist()
         ]
 
     def objects_of(self, numbers: Numbers) -> tuple[Rows, Numbers]:
         """The objects of all these samples, and for each its sample's place among them."""
-        spans = self.samples["objects"][numbers]
+        spans = self.samples.take(numbers)["objects"]
         starts, counts = spans["start"].astype(np.intp), spans["count"].astype(np.intp)
         owners = np.arange(len(numbers)).repeat(counts)
-        return self.objects[np.arange(len(owners)) + (starts - (counts.cumsum() - counts))[owners]], owners
+        return self.objects.take(np.arange(len(owners)) + (starts - (counts.cumsum() - counts))[owners]), owners
 
     @functools.cached_property
     def block_starts(self) -> Numbers:
@@ -152,7 +153,8 @@ class Dataset:
 
     def read_members(self, numbers: Numbers, field: str = "image") -> list[Content]:
         """`field` is "image" or "labels"."""
-        shards, members = self.samples["shard"][numbers].tolist(), self.samples[field][numbers].tolist()
+        rows = self.samples.take(numbers)
+        shards, members = rows["shard"].tolist(), rows[field].tolist()
         if isinstance(self.files, LocalFiles):
             with contextlib.suppress(OSError):  # one by one, the sample at fault is found
                 return _read_together(self.files, shards, members)
