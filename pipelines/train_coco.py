@@ -2,7 +2,8 @@
 
     python pipelines/train_coco.py shards/train shards/val
 
-It learns boxes, and masks or keypoints if the model has them. Start it with torchrun to train on several GPUs.
+It learns boxes, and masks or keypoints if the model has them.
+For several GPUs, start it with `torchrun --nproc-per-node N --`.
 """
 
 import argparse

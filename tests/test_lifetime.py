@@ -24,6 +24,18 @@ def wait_for_no_threads():
 """
 CASES = {
     "exit in mid-epoch": "loader = started()",
+    "a header that DALI cannot parse, anywhere in a large batch": """
+import numpy as np
+for place in range(0, 64, 4):
+    with gs.DetectionLoader({sys.argv[1]: 4}, batch_size=64, num_threads=8, device=sys.argv[2]) as loader:
+        read, junk = loader._data.read_members, np.frombuffer(b"junk", np.uint8)
+        loader._data.read_members = lambda numbers: [junk if at == place else x for at, x in enumerate(read(numbers))]
+        try:
+            next(iter(loader))
+            sys.exit("no error")
+        except gs.DataError as error:
+            assert "could not decode" in str(error)
+""",
     "close": """
 with started() as loader:
     assert our_threads()

@@ -157,3 +157,11 @@ def test_the_gpu_places_images_as_the_cpu_does(photo, dtype, size):
     geometry.place(arrays.gpu_device(0), cupy.asarray(photo), placement, canvas)
     geometry.place(arrays.CPU, photo, placement, expected)
     assert np.abs(canvas.get().astype(float) - expected).max() <= (1 if dtype is np.uint8 else 1.01 / 255)
+
+
+@pytest.mark.parametrize("name", gs.DISTORTIONS)
+def test_views_that_are_one_pixel_wide_give_what_their_copies_do(photo, name):
+    row = np.ascontiguousarray(photo[0, :17])
+    for view in (row[:, None], row[:, None][:, ::-1], row[None][::-1], row[None].swapaxes(0, 1)):
+        copy = np.frombuffer(view.tobytes(), np.uint8).reshape(view.shape)
+        np.testing.assert_array_equal(gs.corrupt(view, name, seed=1), gs.corrupt(copy, name, seed=1))

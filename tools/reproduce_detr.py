@@ -1,6 +1,6 @@
 """Score facebook/detr-resnet-50 under our distortions and under `imagecorruptions`, and compare the two.
 
-    python tools/reproduce_detr.py annotations/instances_val2017.json runs/detr --first 16 --shorter 320
+    python tools/reproduce_detr.py annotations/instances_val2017.json runs/detr-backends --first 16 --shorter 320
 
 It needs transformers and timm, and downloads the model. Run again, it carries on. docs/reproductions.md has results.
 """

@@ -12,8 +12,8 @@ from gses_stream.dali.decoding import Decoding
 from gses_stream.dali.workers import Task, run_tasks
 from gses_stream.kernels.language import Array
 
-_IMAGES_A_THREAD = 4
-_BYTES_A_THREAD = 2**26
+_IMAGES_A_THREAD = 8
+_ENOUGH_BYTES = 2**27  # about three bundles are alive at once
 
 
 class Job(Protocol):
@@ -42,7 +42,7 @@ def bundles(jobs: Iterator[AnyJob], decoding: Decoding, singles: int) -> Iterato
         for job in jobs:
             bundle.append(job)
             images, size = sum(len(each.encoded) for each in bundle), sum(each.size for each in bundle)
-            if images >= images_wanted(decoding) or size >= _BYTES_A_THREAD * decoding.threads:
+            if images >= images_wanted(decoding) or size >= _ENOUGH_BYTES:
                 yield bundle
                 bundle = []
     except Exception:

@@ -12,10 +12,20 @@ Encoded = list[NDArray[np.uint8]]
 _SMALL_FILE_BYTES = 2**13
 
 
-def _as_batch(files: Encoded) -> Any:
+def as_batch(files: Encoded) -> Any:
     """DALI's own conversion of a list takes twice as long. Small files are quicker to copy than to share."""
     are_small = sum(map(len, files)) < _SMALL_FILE_BYTES * len(files)
     return tensors.TensorListCPU(list(map(tensors.TensorCPU, files)), contiguous=are_small)
+
+
+def _after_parsing(files: Any) -> Any:
+    """The same files, once their headers have passed.
+
+    In a batch of 32 or more, a header that the decoder cannot parse may end the process. `peek_image_shape` raises
+    instead, and a reshape that depends on it and changes nothing makes it run first.
+    """
+    heights = fn.peek_image_shape(files, adjust_orientation=False)[:1]
+    return fn.reshape(files, fn.full_like(heights, np.int32(-1)))
 
 
 class Decoding(NamedTuple):
@@ -27,7 +37,7 @@ class Decoding(NamedTuple):
     def images(self, source: Callable[[], Encoded]) -> Any:
         """A node of HWC RGB images, within a pipeline's definition."""
         return fn.decoders.image(
-            fn.external_source(lambda: _as_batch(source()), dtype=types.UINT8, ndim=1, no_copy=True),
+            _after_parsing(fn.external_source(lambda: as_batch(source()), dtype=types.UINT8, ndim=1, no_copy=True)),
             device="cpu" if self.gpu_index is None else "mixed",
             dtype=types.UINT8 if self.bits == 8 else types.UINT16,
             adjust_orientation=False,  # it is per sample, from the index

@@ -4,6 +4,7 @@ import atexit
 import ctypes
 import math
 import os
+import re
 import threading
 import time
 from collections import deque
@@ -137,7 +138,7 @@ class Stream(Generic[AnyJob]):
         except StopIteration:
             raise conveyor.read_error from conveyor.read_error.__cause__  # type: ignore[misc, union-attr]
         except RuntimeError as error:
-            if "decoders.image" not in str(error):
+            if not re.search("decoders.image|peek_image_shape", str(error)):
                 raise
             fault = DecodingError(str(error), conveyor.to_deliver[0][0])
         bundle = conveyor.to_deliver.popleft()

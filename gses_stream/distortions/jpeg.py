@@ -32,7 +32,8 @@ _HALF_DCT = (
 
 
 def _encoded(image: NDArray[np.uint8], severity: int) -> bytes:
-    return bytes(imagecodecs.jpeg8_encode(image, _QUALITY[severity - 1], subsampling="420", optimize=False))
+    plain = image.reshape(-1).reshape(image.shape)  # a side of one pixel may have any stride, which the encoder refuses
+    return bytes(imagecodecs.jpeg8_encode(plain, _QUALITY[severity - 1], subsampling="420", optimize=False))
 
 
 def _dct_and_steps(severity: int) -> NDArray[np.int32]:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, Generic
 
+from gses_stream.dali.bundles import images_wanted
 from gses_stream.dali.decoding import Decoding, first_undecodable
 from gses_stream.dali.stream import BundleError, DecodingError, Stream
 from gses_stream.errors import DataError, SampleError
@@ -38,7 +39,8 @@ class Feed(Generic[AnySample]):
     def _jobs(self, start: Position) -> Iterator[Job[AnySample]]:
         if self._read_ahead:
             self._read_ahead.restart()
-        spares = Spares()  # they last as long as the stream
+        # They last as long as the stream. A bundle's batches, of up to two buffers each, are made all at once.
+        spares = Spares(2 * (images_wanted(self._decoding) // self._decoding.most_images + 2))
         for step in self._share.steps(start):
             self._data.check_index()
             if self._read_ahead:

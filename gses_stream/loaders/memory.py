@@ -14,7 +14,6 @@ from gses_stream.augment.output import Writer
 from gses_stream.kernels.device import Device
 from gses_stream.kernels.language import Array
 
-_MOST_SPARES = 4
 _HEADROOM = 1.25  # for batches that vary in size; pages that are never touched cost nothing
 
 
@@ -26,9 +25,9 @@ def _give_back(spares: "weakref.ref[deque[NDArray[np.uint8]]]", buffer: NDArray[
 class Spares:
     """Host memory that torch is done with. The system takes longer to clear fresh pages than we to paint them."""
 
-    def __init__(self) -> None:
+    def __init__(self, most: int) -> None:
         # Its steps are atomic, so it needs no lock, which the garbage collector could deadlock on.
-        self._buffers: deque[NDArray[np.uint8]] = deque(maxlen=_MOST_SPARES)
+        self._buffers: deque[NDArray[np.uint8]] = deque(maxlen=most)
 
     def _buffer(self, size: int) -> NDArray[np.uint8]:
         with contextlib.suppress(IndexError):

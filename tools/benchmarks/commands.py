@@ -106,9 +106,8 @@ def each_command(inputs: Inputs, clock: Clock) -> Report:
     commands |= {f"`{name}`": [*COMMAND, name, inputs.shards()] for name in ("verify", "info", "preview", "bench")}
     commands |= {f"`{name}`": [*COMMAND, name] for name in ("demo", "--help")}
     taken = clock.at_most(3).in_turns({name: functools.partial(run, *command) for name, command in commands.items()})
-    report.table((f"On {PHOTO_COUNT:,} photos", "Seconds"), taken.items())
-    for name in list(commands)[: len(sources)]:
-        report.gap(name, taken[peer], taken[name])
+    report.table(("Command", "Seconds"), taken.items())
+    report.gap("`convert coco`", taken[peer], taken["`convert coco`"])
     report.at_least("Converting COCO, against a `ShardWriter` script", 1.7, taken[peer], taken["`convert coco`"])
     answer = taken["`--help`"].median
     report.target("`--help` answers within 0.3 s", f"{answer:.2f} s", answer < 0.3)

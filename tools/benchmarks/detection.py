@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import torch
+import numpy as np
 
 import gses_stream as gs
 from benchmarks import peers
@@ -15,7 +15,8 @@ from benchmarks.clock import Clock, MakeLoader, cold_rate, in_a_new_process
 from benchmarks.inputs import PHOTO_COUNT, Inputs, tars
 from benchmarks.memory import peak_megabytes
 from benchmarks.report import Chart, Report
-from gses_stream.loaders.memory import Spares
+from gses_stream.dali.decoding import Decoding, as_batch
+from gses_stream.loaders.feed import Feed
 from gses_stream.plan import Position
 
 _PLAIN, _FLOOR = "`webdataset` + OpenCV", "Decoding alone"
@@ -123,12 +124,11 @@ def unusual(inputs: Inputs, clock: Clock) -> Report:
 
 
 def _without_pixels(loader: gs.DetectionLoader) -> Iterator[Any]:
-    make_job, pixels = loader._job_maker(), torch.empty(loader.batch_size * 3 * peers.SIZE**2)
-    pixels, spares = pixels.to(getattr(torch, loader._writer.dtype)), Spares()
-    for step in loader._share.steps(Position(0, 0)):
-        job = make_job(step)
-        job.spares = spares
-        job._pixels = pixels[: len(step.entries) * 3 * peers.SIZE**2]
+    decoding = Decoding(loader.batch_size, 8, None, 1)
+    feed = Feed(loader._data, loader._share, loader._job_maker(), decoding, loader._bad, None)
+    for job in feed._jobs(Position(0, 0)):
+        as_batch(job.encoded)
+        job.stages([np.empty(0)], 1)  # allocates the batch, and lists the work on its pixels
         yield job.collate()
 
 

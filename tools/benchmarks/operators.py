@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import random
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -19,7 +20,7 @@ SEVERITIES = range(1, 6)
 
 
 def of_new_sizes(photos: list[Photo]) -> Iterator[Photo]:
-    """The photos in turn at about 640 x 480, each at a size that has not come before, so that no cache helps."""
+    """The photos in turn at about 640 x 480, each at a size that has not come before."""
     sides = sorted(
         itertools.product(range(460, 501), range(620, 661)), key=lambda size: abs(size[0] * size[1] - 307200)
     )
@@ -69,8 +70,11 @@ def _milliseconds(call: Callable[..., object], image: Photo, least_calls: int) -
 
 
 def _numpy_copy_blend(degraded: Photo, clean: Photo, seed: int) -> Photo:
-    side, blended = min(degraded.shape[:2]) // 8, degraded.copy()
-    blended[:side, :side] = 0.5 * degraded[:side, :side] + 0.5 * clean[:side, :side]
+    draws, (height, width, _) = random.Random(seed), degraded.shape
+    side, beta = draws.randint(1, min(height, width) // 5), draws.random()
+    top, left = draws.randint(0, height - side), draws.randint(0, width - side)
+    patch, blended = np.s_[top : top + side, left : left + side], degraded.copy()
+    blended[patch] = (1 - beta) * degraded[patch] + beta * clean[patch] + 0.5
     return blended
 
 

@@ -95,10 +95,12 @@ def webdataset_loader(
     shuffle: int = 100,
     workers: int = CORES,
 ) -> Iterable[Any]:
-    """Letterboxed uint8 batches, without end. Each worker has shards of its own, and shares the imports."""
+    """Letterboxed uint8 batches, without end. The workers are forked, and so share the imports."""
     import webdataset
 
-    dataset = webdataset.WebDataset(shards, shardshuffle=len(shards), empty_check=False).repeat().shuffle(shuffle)
+    are_few = len(shards) < 2 * workers  # then workers draw their shards, so that none is idle
+    dataset = webdataset.WebDataset(shards, resampled=are_few, shardshuffle=not are_few and len(shards))
+    dataset = dataset.repeat().shuffle(shuffle)
     dataset = dataset.map(functools.partial(_letterboxed, distortion and distortion()))
     return torch.utils.data.DataLoader(
         dataset, batch_size, num_workers=workers, collate_fn=_collate, multiprocessing_context="fork"

@@ -46,7 +46,7 @@ def from_s3(inputs: Inputs, clock: Clock) -> Report:
     def own(*augment: gs.GSES) -> float:
         with tempfile.TemporaryDirectory(dir=inputs.work) as cache:
             make = ours("s3://bucket", *augment, remote=gs.Remote(cache=cache))
-            return cold_rate(make, PHOTO_COUNT * (3 if augment else 2) // 2)  # an epoch
+            return cold_rate(make, PHOTO_COUNT)
 
     warm_up(inputs)
     with _served(inputs.shards()) as bucket:
@@ -56,7 +56,7 @@ def from_s3(inputs: Inputs, clock: Clock) -> Report:
         distorting = functools.partial(peer, distortion=peers.albumentations_distortion)
         measures = {
             "GSES": lambda: own(gs.GSES()),
-            "`webdataset` + Albumentations": lambda: cold_rate(distorting, PHOTO_COUNT // 3),
+            "`webdataset` + Albumentations": lambda: cold_rate(distorting, PHOTO_COUNT),
             "No augmentation": own,
             "`webdataset` + OpenCV": lambda: cold_rate(peer, PHOTO_COUNT),
         }
