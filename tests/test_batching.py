@@ -1,6 +1,5 @@
 """Small batches share a run of the pipeline, and batches share memory. Neither may show."""
 
-import gc
 import itertools
 import weakref
 
@@ -64,5 +63,4 @@ def test_a_dropped_batchs_memory_serves_again_until_the_loader_closes(scenes, mo
     monkeypatch.setattr(memory.Spares, "take", noting)
     with gs.DetectionLoader(scenes.shards, batch_size=4, size=64, num_threads=1, device="cpu") as loader:
         assert sum(1 for _ in range(4) for _ in loader) == 20
-    gc.collect()
     assert 1 < len(buffers) < 6 and not any(each() is not None for each in buffers)

@@ -38,7 +38,9 @@ def test_the_training_program_trains_and_scores_under_torchrun(scenes, tmp_path)
     options = ["--model=ssdlite320_mobilenet_v3_large", "--from-scratch", "--epochs=1", "--batch-size=7"]
     data = [scenes.shards, scenes.shards, scenes.annotations, "--out", tmp_path]
     environment = os.environ | {"CUDA_VISIBLE_DEVICES": "", "GLOO_SOCKET_IFNAME": "lo"}
-    subprocess.run([*launch, *loopback, TRAIN_COCO, *data, *options], check=True, env=environment, timeout=300)
+    subprocess.run(
+        [*launch, *loopback, "--", TRAIN_COCO, *data, *options, "--p", "0.5"], check=True, env=environment, timeout=300
+    )
     scores = json.loads((tmp_path / "scores.jsonl").read_text())
     assert math.isfinite(scores["loss"]) and 0 <= scores["mAP"] <= 1
     assert torch.load(tmp_path / "model.pt")

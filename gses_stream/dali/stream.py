@@ -79,6 +79,13 @@ class _Conveyor(Generic[AnyJob]):
         # for each sample. It is queued after the kernels, so its arrival shows that they have finished.
         return [images[0][0, 0]] * len(images)
 
+    def clear(self) -> None:
+        """A pipeline is a reference cycle, so its batches would otherwise wait for the garbage collector."""
+        self.read = SimpleQueue()
+        self.to_render.clear()
+        self.to_deliver.clear()
+        self.render_errors.clear()
+
     def waits_since(self, began: float) -> tuple[float, float]:
         """How long the consumer has waited for the reading thread, and apart from that for rendering."""
         now, reads, self.read_waits = time.perf_counter(), self.read_waits, []
@@ -172,6 +179,7 @@ class Stream(Generic[AnyJob]):
             self._pipeline._shutdown()
             if self._gpu_index is not None:  # kernels may still be writing batches that will never be delivered
                 gpu_device(self._gpu_index).xp.cuda.Device(self._gpu_index).synchronize()
+            conveyor.clear()
         finally:
             for source in self._sources:
                 source.settle()

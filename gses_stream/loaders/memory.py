@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import math
+import mmap
 import weakref
 from collections import deque
 
@@ -14,7 +15,18 @@ from gses_stream.augment.output import Writer
 from gses_stream.kernels.device import Device
 from gses_stream.kernels.language import Array
 
+_HUGE_PAGE = 2**21
 _HEADROOM = 1.25  # for batches that vary in size; pages that are never touched cost nothing
+
+
+def _fresh(size: int) -> NDArray[np.uint8]:
+    """Large ones come straight from the system. Freed through malloc, each thread's heap would keep some for good."""
+    if size < _HUGE_PAGE:
+        return np.empty(size, np.uint8)
+    pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    with contextlib.suppress(OSError):  # a system may have no huge pages, which are much cheaper to touch
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(pages, np.uint8)
 
 
 def _give_back(spares: "weakref.ref[deque[NDArray[np.uint8]]]", buffer: NDArray[np.uint8]) -> None:
@@ -35,7 +47,7 @@ class Spares:
                 if size <= len(spare := self._buffers.popleft()) <= 2 * size:
                     return spare
                 self._buffers.append(spare)
-        return np.empty(round(size * _HEADROOM), np.uint8)  # NumPy asks for huge pages, and torch does not
+        return _fresh(round(size * _HEADROOM))
 
     def take(self, count: int, dtype: type) -> tuple[torch.Tensor, Array]:
         """The memory comes back once the tensor and all of its views are gone."""
