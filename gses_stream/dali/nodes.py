@@ -3,6 +3,7 @@
 import atexit
 import functools
 import itertools
+import math
 import os
 import secrets
 import threading
@@ -28,6 +29,7 @@ from gses_stream.augment.arrays import (
 from gses_stream.augment.copy_blend import CopyBlend, Direction, Shape
 from gses_stream.augment.gses import GSES
 from gses_stream.dali.workers import Task, run_tasks
+from gses_stream.distortions import COSTS
 from gses_stream.errors import OptionError
 from gses_stream.kernels.language import Array
 
@@ -90,7 +92,8 @@ def _free_off_dalis_threads(pipeline: Any) -> None:
         _guards[id(pipeline)] = _Guard(weakref.ref(pipeline), threading.Event())
 
 
-def _node(name: str, step_for: StepFor, seed: int | None, dtypes: Dtypes, *inputs: Any) -> Any:
+def _node(name: str, step_for: StepFor, cost: int, seed: int | None, dtypes: Dtypes, *inputs: Any) -> Any:
+    """`cost` is a step's weight for each pixel."""
     pipeline = Pipeline.current()
     if pipeline is None or not all(isinstance(each, DataNode) for each in inputs):
         raise OptionError(
@@ -116,7 +119,7 @@ def _node(name: str, step_for: StepFor, seed: int | None, dtypes: Dtypes, *input
         def change(place: int) -> None:
             results[place] = apply_on(device, steps[place], *samples[place])  # type: ignore[arg-type]
 
-        weights = {place: results[place].size for place, step in enumerate(steps) if step}
+        weights = {place: cost * math.prod(results[place].shape[:2]) for place, step in enumerate(steps) if step}
         run_tasks(device, threads, [Task(weight, change, place) for place, weight in weights.items()])
         return results
 
@@ -144,7 +147,7 @@ def gses(
     def step_for(key: int) -> RgbStep | None:
         return operator.draw(key).apply if keys.chance(keys.derive(key, keys.Use.CHOICE), operator.p) else None
 
-    return _node("gses", step_for, seed, EIGHT_BITS, images)
+    return _node("gses", step_for, max(COSTS[name] for name in operator.distortions), seed, EIGHT_BITS, images)
 
 
 @_as_plain_python
@@ -165,4 +168,4 @@ def copy_blend(
     The options are those of `CopyBlend`. `seed` defaults to one derived from the pipeline's.
     """
     operator = CopyBlend(p=p, patches=patches, shape=shape, side=side, beta=beta, direction=direction)
-    return _node("copy_blend", lambda key: functools.partial(operator.apply, key), seed, ANY_DEPTH, degraded, clean)
+    return _node("copy_blend", lambda key: functools.partial(operator.apply, key), 1, seed, ANY_DEPTH, degraded, clean)

@@ -47,7 +47,7 @@ VERSIONS: dict[str, Sampler] = SAMPLERS | {
     "elastic_transform": elastic.version,
 }
 
-# Roughly, in the time that painting the image takes. They decide only which of a batch's samples start first.
+# Roughly, in the time that painting the image takes. They decide only how a batch is spread over threads.
 COSTS = dict.fromkeys(DISTORTIONS, 8) | dict.fromkeys(HELD_OUT_DISTORTIONS, 100)
 COSTS |= dict.fromkeys(("defocus_blur", "frost", "elastic_transform"), 20)
 COSTS |= dict.fromkeys(("glass_blur", "motion_blur", "zoom_blur"), 40)
