@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 import msgspec
 
@@ -17,6 +18,16 @@ from gses_stream.store.index import Part, PartBuilder, save_index
 from gses_stream.store.samples import Outcome, Settings
 from gses_stream.store.staging import PART_SUFFIX, keep_only
 from gses_stream.store.tar import TarWriter
+
+_WRITE_BUFFER = 2**20
+_SENT_AT_ONCE = 2**24
+
+
+def _send_to_disk(file: BinaryIO, start: int) -> int:
+    """Starts writing the rest of it, so that the sync at the end has little to wait for. Returns its length."""
+    file.flush()
+    os.posix_fadvise(file.fileno(), start, 0, os.POSIX_FADV_DONTNEED)
+    return file.tell()
 
 
 @dataclass(frozen=True)
@@ -83,19 +94,20 @@ class Build:
     def write_shard(self, outcomes: Iterator[Outcome], full_size: float) -> Part:
         """Ends with the first sample that takes the shard to `full_size`."""
         builder, path = self.start_part(), self.next_shard
-        with path.open("xb") as file:
-            tar = TarWriter(file)
+        with path.open("xb", _WRITE_BUFFER) as file:
+            tar, sent = TarWriter(file), 0
             for outcome in outcomes:
                 self._progress(1)
                 if sample := builder.take(outcome):
                     key = f"{self._stored + len(builder.samples):09d}"
                     builder.add(sample, [tar.add(f"{key}.{suffix}", each) for suffix, each in sample.members().items()])
                     self._check_scales(builder.scales)
+                    if tar.size - sent >= _SENT_AT_ONCE:
+                        sent = _send_to_disk(file, sent)
                     if tar.size >= full_size:
                         break
             tar.finish()
-            # Starts writing it to the disk now, so that the sync at the end has little to wait for.
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            _send_to_disk(file, sent)
         return builder.finish(path.name, tar.size, tar.checksum.hexdigest())
 
     def _check_scales(self, scales: dict[int, str]) -> None:

@@ -17,6 +17,7 @@ from benchmarks.inputs import PHOTO_COUNT, Inputs, tars
 from benchmarks.report import Report
 
 COMMAND = [sys.executable, "-m", "gses_stream"]
+_REPEATS = 4
 _OUR_START = """import sys, time, gses_stream as gs
 shards, device = sys.argv[1:]
 next(iter(gs.DetectionLoader(shards, batch_size=64, size=640, format="yolo", device=device, augment=[gs.GSES()])))
@@ -81,6 +82,17 @@ def _halve(files: Path, folder: Path) -> None:
             (folder / side / f"{number}.jpg").hardlink_to(files / "images" / f"{number}.jpg")
 
 
+def _repeated(files: Path, times: int) -> Path:
+    """A COCO file that names each photo several times."""
+    coco = json.loads((files / "coco.json").read_bytes())
+    shifts = range(0, times * PHOTO_COUNT, PHOTO_COUNT)
+    images = [each | {"id": each["id"] + shift} for shift in shifts for each in coco["images"]]
+    moved = (each | {"image_id": each["image_id"] + shift} for shift in shifts for each in coco["annotations"])
+    objects = [each | {"id": number} for number, each in enumerate(moved)]
+    (path := files / "repeated.json").write_text(json.dumps(coco | {"images": images, "annotations": objects}))
+    return path
+
+
 def each_command(inputs: Inputs, clock: Clock) -> Report:
     files, out, report = inputs.yolo_files(), inputs.work / "out", Report()
     pairs, voc = (inputs.made(each.__name__, functools.partial(each, files)) for each in (_halve, _write_voc))
@@ -100,15 +112,26 @@ def each_command(inputs: Inputs, clock: Clock) -> Report:
         "pairs": [pairs / "degraded", "shards", "--clean", pairs / "clean"],
         "webdataset": [*tars(inputs.shards()), "shards"],
     }
-    script = [sys.executable, Path(__file__).with_name("peer_shard_writer.py"), files / "coco.json", "shards"]
+    script, longer = [sys.executable, Path(__file__).with_name("peer_shard_writer.py")], _repeated(files, _REPEATS)
     commands = {f"`convert {form}`": [*COMMAND, "convert", form, *source] for form, source in sources.items()}
-    commands |= {(peer := "A `ShardWriter` script"): script}
+    more = f", {_REPEATS * PHOTO_COUNT:,} photos"
+    commands |= {
+        "A `ShardWriter` script": [*script, *sources["coco"]],
+        f"`convert coco`{more}": [*COMMAND, "convert", "coco", longer, "shards"],
+        f"A `ShardWriter` script{more}": [*script, longer, "shards"],
+    }
     commands |= {f"`{name}`": [*COMMAND, name, inputs.shards()] for name in ("verify", "info", "preview", "bench")}
     commands |= {f"`{name}`": [*COMMAND, name] for name in ("demo", "--help")}
     taken = clock.at_most(3).in_turns({name: functools.partial(run, *command) for name, command in commands.items()})
     report.table(("Command", "Seconds"), taken.items())
-    report.gap("`convert coco`", taken[peer], taken["`convert coco`"])
-    report.at_least("Converting COCO, against a `ShardWriter` script", 1.7, taken[peer], taken["`convert coco`"])
+    for count, label in ((PHOTO_COUNT, ""), (_REPEATS * PHOTO_COUNT, more)):
+        case, own, peer = (
+            f"Converting {count:,} photos",
+            taken[f"`convert coco`{label}"],
+            taken[f"A `ShardWriter` script{label}"],
+        )
+        report.gap(case, peer, own)
+        report.at_least(f"{case}, against a `ShardWriter` script", 1.7, peer, own)
     answer = taken["`--help`"].median
     report.target("`--help` answers within 0.3 s", f"{answer:.2f} s", answer < 0.3)
     return report
