@@ -9,8 +9,9 @@ import torch
 from figures import figures
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from scenes import Scenes, levels
+from scenes import Scenes
 from scipy import ndimage
+from test_loader import drain
 
 import gses_stream as gs
 from gses_stream.loaders import partners
@@ -59,15 +60,6 @@ def data(tmp_path_factory):
 @pytest.fixture(scope="module")
 def boxy(tmp_path_factory):
     return figures(tmp_path_factory.mktemp("boxy"), boxy=True).convert()
-
-
-def drain(loader, steps=None):
-    samples = []
-    for step, (images, targets) in enumerate(loader, start=1):
-        samples += zip(loader.last_samples, map(levels, images), targets, strict=True)
-        if step == steps:
-            break
-    return samples
 
 
 def run(shards, augment, **options):

@@ -17,7 +17,6 @@ from gses_stream.augment.planar import Map
 from gses_stream.augment.regions import Colour
 from gses_stream.augment.scene import Scene, Source
 from gses_stream.errors import OptionError
-from gses_stream.frames import Orientation
 from gses_stream.kernels.device import Device
 from gses_stream.kernels.language import Array
 
@@ -96,7 +95,7 @@ def compose(operators: Sequence[Composable], scene: Scene, key: int, cast: Cast)
     for place, operator in enumerate(operators):
         if isinstance(operator, SceneOperator):
             scene = operator.edit(scene, Turn(keys.derive(key, keys.Use.RECIPE, place), cast, operators[:place]))
-        elif any(orientation := operator.after(Orientation(), key)):
+        elif any(orientation := operator.orientation(key)):
             size = scene.height, scene.width
             scene = scene.moved(Map.of_orientation(orientation, *size), *orientation.size(*size))
     return scene

@@ -23,7 +23,7 @@ class Reorientation(ABC):
 
     def __call__(self, image: _Image, *, seed: int) -> _Image:
         """A copy of a uint8 or uint16 HWC or grey image, changed with probability `p`."""
-        orientation = self.after(Orientation(), options.seed(seed))
+        orientation = self.orientation(options.seed(seed))
         changed: _Image = apply_to_array(functools.partial(reoriented, orientation), image, dtypes=ANY_DEPTH)
         return changed
 
@@ -34,8 +34,8 @@ class Reorientation(ABC):
     @abstractmethod
     def changed(self, earlier: Orientation, outcome: int) -> Orientation: ...
 
-    def after(self, earlier: Orientation, key: int) -> Orientation:
-        return self.changed(earlier, self.draw(key))
+    def orientation(self, key: int) -> Orientation:
+        return self.changed(Orientation(), self.draw(key))
 
 
 @dataclass(frozen=True, kw_only=True)

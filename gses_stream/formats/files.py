@@ -35,18 +35,22 @@ def _walk(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[str]:
         yield from _walk(folder / name, f"{prefix}{name}/", above | {real}) if is_folder else [prefix + name]
 
 
-def files_under(folder: Path, suffixes: Collection[str] = IMAGE_SUFFIXES) -> list[str]:
-    """The sorted paths, relative to `folder`, of the files with these suffixes in any case. Links are followed."""
+def files_and_others(folder: Path, suffixes: Collection[str] = IMAGE_SUFFIXES) -> tuple[list[str], list[str]]:
+    """The sorted paths, relative to `folder`, of the files with these suffixes in any case, and those of the rest."""
     if not folder.is_dir():
         raise DataError(f"{folder} is not a folder")
-    names = sorted(name for name in _walk(folder, "", frozenset()) if has_suffix(name, suffixes))
+    names: list[str] = []
+    others: list[str] = []
+    for name in sorted(_walk(folder, "", frozenset())):
+        (names if has_suffix(name, suffixes) else others).append(name)
     if unreadable := [name for name in names if name.encode(errors="replace").decode() != name]:
         raise DataError(f"these names in {folder} are not UTF-8; rename them: {some_of(unreadable)}")
-    return names
+    return names, others
 
 
-def other_files(folder: Path) -> list[str]:
-    return sorted(name for name in _walk(folder, "", frozenset()) if not has_suffix(name))
+def files_under(folder: Path, suffixes: Collection[str] = IMAGE_SUFFIXES) -> list[str]:
+    """Links are followed."""
+    return files_and_others(folder, suffixes)[0]
 
 
 def some_of(names: Sequence[object]) -> str:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gses_stream.errors import DataError
 from gses_stream.formats.entries import categories, class_name, counted, entry
-from gses_stream.formats.files import files_under, other_files, some_of
+from gses_stream.formats.files import files_and_others, files_under, some_of
 from gses_stream.formats.splits import choose_split, sibling_splits, split_folders, split_metadata, split_names
 from gses_stream.records import Record, Source
 
@@ -53,7 +53,7 @@ def _record(root: Path, number: int, name: str, label: int | None) -> Record:
 
 
 def read_folders(root: Path, split: str | None = None, plain: bool = False) -> Source:
-    names = files_under(root)
+    names, others = files_and_others(root)
     if not names:
         raise DataError(f"{root} holds no images")
     siblings = [] if plain else sibling_splits(root)
@@ -61,7 +61,7 @@ def read_folders(root: Path, split: str | None = None, plain: bool = False) -> S
     chosen = choose_split(root, [name for name in splits if name], split)
     images, metadata = splits[chosen], split_metadata(chosen)
     remarks = {"images outside the splits' folders, left out": len(names) - sum(map(len, splits.values()))}
-    others = [name for name in other_files(root) if "/" in name]  # beside the folders are files such as LICENSE
+    others = [name for name in others if "/" in name]  # beside the folders are files such as LICENSE
     remarks[f"files in the folders that are not named as images, left out: {some_of(others)}"] = len(others)
     if plain or not any(images.values()):
         records = [_record(root, number, name, None) for number, name in enumerate(images, 1)]

@@ -11,7 +11,7 @@ from gses_stream.augment import crops, degradation
 from gses_stream.augment.arrays import device_of
 from gses_stream.augment.copy_blend import PatchOperator
 from gses_stream.augment.distort import Distort
-from gses_stream.augment.flip import Flip, Reorientation
+from gses_stream.augment.flip import Flip, Reorientation, drawn_orientations
 from gses_stream.augment.mutator import Change
 from gses_stream.augment.patches import Blend, Patch
 from gses_stream.dali.workers import Task, weight_of
@@ -93,7 +93,10 @@ class RestorationJob(Job[PairSample]):
         self._sizes = [rows[["height", "width", "orientation"]].tolist() for rows in self._stored]
         whole = [(0, 0, height, width, 0, 0) for height, width, _ in self._sizes[0]]
         aligned = self._stored[1]["aligned"].tolist() if len(self._stored) > 1 else whole
-        self.samples = [self._draw(place, entry, aligned[place]) for place, entry in enumerate(step.entries)]
+        crop_keys = [keys.derive(entry.key, entry.crop) for entry in step.entries]
+        orientations = drawn_orientations(recipe.reorientations, np.array(crop_keys, np.uint64))
+        drawn = zip(step.entries, crop_keys, orientations, aligned, strict=True)
+        self.samples = [self._draw(place, *each) for place, each in enumerate(drawn)]
         self.encoded = [data.read_window(*read) for read in self._reads]
         self.origins = [read[:2] for read in self._reads]
         self.size = 3 * sum(read.window.height * read.window.width for read in self._reads)
@@ -111,8 +114,10 @@ class RestorationJob(Job[PairSample]):
             return mutations
         return self._recipe.degrading.draw(keys.derive(entry.key, keys.Use.DEGRADATION, entry.crop)), *mutations
 
-    def _draw(self, place: int, entry: Entry, aligned: tuple[int, ...]) -> PairSample:
-        recipe, scale, key = self._recipe, self._scale, keys.derive(entry.key, entry.crop)
+    def _draw(
+        self, place: int, entry: Entry, key: int, orientation: Orientation, aligned: tuple[int, ...]
+    ) -> PairSample:
+        recipe, scale = self._recipe, self._scale
         top, left, height, width, clean_top, clean_left = aligned
         shared = Window(0, 0, height, width)
         if recipe.side:
@@ -125,9 +130,6 @@ class RestorationJob(Job[PairSample]):
             scale * shared.height,
             scale * shared.width,
         )
-        orientation = Orientation()
-        for reorientation in recipe.reorientations:
-            orientation = reorientation.after(orientation, key)
         blends = [blend for operator in recipe.patch_operators if (blend := operator.draw(key, height, width))]
         self._shape = orientation.size(height, width)  # the same for all of a batch
 
