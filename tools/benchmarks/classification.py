@@ -14,18 +14,34 @@ from torchvision.transforms import v2
 
 import gses_stream as gs
 from benchmarks import peers
-from benchmarks.clock import Clock, MakeLoader, cold_rate
+from benchmarks.clock import Clock, MakeLoader, Spread, cold_rate
 from benchmarks.inputs import Inputs, tars
 from benchmarks.report import Chart, Report
 
+_GSES, _PLAIN, _FLOOR = "With GSES", "Without GSES", "Decoding alone"
+_CROP_AND_FLIP = [transforms.RandomCrop(32, padding=4), transforms.RandomHorizontalFlip()]
 
-def _in_memory(pixels: Any) -> Iterable[Any]:
-    """torchvision's own CIFAR10 class. Its classic transforms are faster here than v2's."""
+
+def _cifar_class(pixels: Any) -> Iterable[Any]:
+    """torchvision's own, which goes through Pillow."""
     dataset = torchvision.datasets.CIFAR10.__new__(torchvision.datasets.CIFAR10)
-    steps = [transforms.RandomCrop(32, padding=4), transforms.RandomHorizontalFlip(), transforms.ToTensor()]
-    dataset.data, dataset.targets = pixels, [0] * len(pixels)
-    dataset.transform, dataset.target_transform = transforms.Compose(steps), None
+    dataset.data, dataset.targets, dataset.target_transform = pixels, [0] * len(pixels), None
+    dataset.transform = transforms.Compose([*_CROP_AND_FLIP, transforms.ToTensor()])
     return peers.shuffled(dataset, 512)
+
+
+class _Tensors(torch.utils.data.Dataset[tuple[torch.Tensor, int]]):
+    """Skips Pillow. On tensors, the classic transforms are faster than v2's."""
+
+    def __init__(self, pixels: Any) -> None:
+        self._images = torch.from_numpy(pixels).permute(0, 3, 1, 2).contiguous()
+        self._transform = transforms.Compose(_CROP_AND_FLIP)
+
+    def __len__(self) -> int:
+        return len(self._images)
+
+    def __getitem__(self, place: int) -> tuple[torch.Tensor, int]:
+        return self._transform(self._images[place]) / 255, 0
 
 
 def _image_folder(folder: Path) -> Iterable[Any]:
@@ -34,13 +50,18 @@ def _image_folder(folder: Path) -> Iterable[Any]:
     return peers.shuffled(torchvision.datasets.ImageFolder(folder, v2.Compose(steps), loader=read), 64)
 
 
-def _compare(report: Report, clock: Clock, case: str, make: Any, steps: list[Any], peer: MakeLoader) -> list[Any]:
+def _compare(
+    report: Report, clock: Clock, case: str, make: Any, steps: list[Any], others: dict[str, MakeLoader]
+) -> dict[str, Spread]:
     gses = functools.partial(make, augment=[gs.GSES(), *steps])
     cold_rate(gses, 1024)
+    own: dict[str, MakeLoader] = {_GSES: gses, _PLAIN: functools.partial(make, augment=steps)}
     floor = functools.partial(peers.decoding_alone, tars(make.args[0]), make.keywords["batch_size"])
-    rates = list(clock.rates({0: gses, 1: functools.partial(make, augment=steps), 2: peer, 3: floor}).values())
-    report.gap(f"{case}: GSES, and none for the peer", rates[0], *rates[2:])
-    report.gap(f"{case}: no GSES", rates[1], *rates[2:])
+    rates = clock.rates(own | others | {_FLOOR: floor})
+    fastest = max(rates[name] for name in others)
+    report.gap(f"{case}: GSES, and none for the peer", rates[_GSES], fastest, rates[_FLOOR])
+    report.gap(f"{case}: no GSES", rates[_PLAIN], fastest, rates[_FLOOR])
+    report.table((case, "Images/s"), rates.items())
     return rates
 
 
@@ -48,18 +69,19 @@ def loaders(inputs: Inputs, clock: Clock) -> Report:
     report, make = Report(), functools.partial(gs.ClassificationLoader, device="cpu")
     pixels = np.stack([np.array(Image.open(path).convert("RGB")) for path in inputs.cifar.glob("*/*.jpg")])
     small = functools.partial(make, inputs.converted("cifar", "folders", inputs.cifar), batch_size=512)
-    large = functools.partial(
-        make, inputs.converted("crops", "folders", inputs.class_folders()), batch_size=64, size=224
-    )
-    cases: dict[str, Any] = {
-        "32 x 32, batches of 512": (small, [gs.PadCrop(), gs.Flip()], lambda: _in_memory(pixels)),
-        "224 crops of COCO photos, batches of 64": (large, [gs.Flip()], lambda: _image_folder(inputs.class_folders())),
+    in_memory: dict[str, MakeLoader] = {
+        "torchvision's `CIFAR10` class": lambda: _cifar_class(pixels),
+        "torchvision's transforms on tensors": lambda: peers.shuffled(_Tensors(pixels), 512),
     }
-    rows: list[Any] = [(case, *_compare(report, clock, case, *each)) for case, each in cases.items()]
-    report.table(("Images/s", "With GSES", "Without", "torchvision, without", "Decoding alone"), rows)
-    _, gses, plain, peer, floor = rows[0]
-    report.at_least("32 x 32 images with GSES, against torchvision's in-memory DataLoader without", 2, gses, peer)
-    own = {"gses_stream: GSES, crop and flip": gses, "gses_stream: crop and flip": plain}
-    others = {"torchvision in memory: crop and flip": peer, "Decoding alone": floor}
-    report.charts.append(Chart("32 x 32 images, batches of 512: images a second", own, others))
+    rates = _compare(report, clock, "32 x 32, batches of 512", small, [gs.PadCrop(), gs.Flip()], in_memory)
+    for name in in_memory:
+        report.at_least(f"32 x 32 images with GSES, against {name} without", 2, rates[_GSES], rates[name])
+    own = {f"gses_stream: {name}": rates[name] for name in (_GSES, _PLAIN)}
+    others = {name: rates[name] for name in (*in_memory, _FLOOR)}
+    report.charts.append(Chart("32 x 32 images with a crop and a flip: images a second", own, others))
+
+    shards = inputs.converted("crops", "folders", inputs.class_folders())
+    large = functools.partial(make, shards, batch_size=64, size=224)
+    folder: dict[str, MakeLoader] = {"torchvision's `ImageFolder`": lambda: _image_folder(inputs.class_folders())}
+    _compare(report, clock, "224 crops of COCO photos, batches of 64", large, [gs.Flip()], folder)
     return report
