@@ -19,11 +19,11 @@ if TYPE_CHECKING:
     from gses_stream.augment.mixing import MixUp, Mosaic
     from gses_stream.augment.output import Output
     from gses_stream.augment.scaling import Affine, Resize, ScaleJitter
-    from gses_stream.conversion import convert, write_shards
+    from gses_stream.convert.api import convert, write_shards
+    from gses_stream.convert.examples import Example
     from gses_stream.distortions import DISTORTIONS, HELD_OUT_DISTORTIONS
     from gses_stream.evaluate.results import Robustness
     from gses_stream.evaluate.run import robustness
-    from gses_stream.formats.examples import Example
     from gses_stream.inspection import info, verify
     from gses_stream.loaders.classification import ClassificationLoader
     from gses_stream.loaders.detection import DetectionLoader
@@ -97,7 +97,7 @@ _HOMES = {
     "DISTORTIONS": "distortions",
     "DetectionLoader": "loaders.detection",
     "Distort": "augment.distort",
-    "Example": "formats.examples",
+    "Example": "convert.examples",
     "FixedCrop": "augment.cropping",
     "Flip": "augment.flip",
     "GSES": "augment.gses",
@@ -120,13 +120,17 @@ _HOMES = {
     "ScaleJitter": "augment.scaling",
     "VerticalFlip": "augment.flip",
     "ZoomOut": "augment.cropping",
-    "convert": "conversion",
+    "convert": "convert.api",
     "corrupt": "augment.corrupt",
     "info": "inspection",
     "robustness": "evaluate.run",
     "verify": "inspection",
-    "write_shards": "conversion",
+    "write_shards": "convert.api",
 }
+
+# Python binds a subpackage's name when it is first imported. That happens here, and then the name goes to the function.
+importlib.import_module("gses_stream.convert")
+del globals()["convert"]
 
 
 def __getattr__(name: str) -> Any:

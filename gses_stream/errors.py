@@ -1,6 +1,9 @@
 """The errors that a user can mend. The command line prints them without a traceback."""
 
 import importlib
+from collections.abc import Sequence
+
+_LISTED_NAMES = 5
 
 
 class GsesError(Exception):
@@ -25,6 +28,10 @@ class SampleError(DataError):
 
 class SetupError(GsesError, ImportError):
     """A package that the job needs is not installed."""
+
+
+def some_of(names: Sequence[object]) -> str:
+    return ", ".join(map(repr, names[:_LISTED_NAMES])) + (", ..." if len(names) > _LISTED_NAMES else "")
 
 
 def require(module: str, reason: str) -> None:

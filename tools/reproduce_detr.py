@@ -12,7 +12,7 @@ import torch
 from transformers import AutoModelForObjectDetection
 
 import gses_stream as gs
-from gses_stream.formats.coco import read_coco
+from gses_stream.convert.coco import read_coco
 from gses_stream.store.samples import Settings
 from gses_stream.store.writer import write_dataset
 

@@ -6,7 +6,7 @@ import warnings
 from PIL import Image
 
 from gses_stream.cli.text import printable
-from gses_stream.conversion import convert
+from gses_stream.convert.api import convert
 from gses_stream.store.build import Report
 
 

@@ -10,8 +10,8 @@ from PIL import Image
 import gses_stream as gs
 from gses_stream.cli import demo_data
 from gses_stream.cli.sheet import Mark, Tile, as_picture, contact_sheet, drawn, sheet_path
+from gses_stream.convert.coco import read_coco
 from gses_stream.errors import require
-from gses_stream.formats.coco import read_coco
 from gses_stream.store.writer import write_dataset
 
 _IMAGES = 96

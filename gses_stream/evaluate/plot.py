@@ -6,7 +6,7 @@ from typing import Any
 
 from gses_stream import options
 from gses_stream.errors import SetupError
-from gses_stream.evaluate.results import Robustness
+from gses_stream.evaluate.scored import ScoredRun
 from gses_stream.evaluate.table import figure, mpc_label, one_line
 
 _COLUMNS = 5
@@ -14,7 +14,7 @@ _MARKERS = "osD^v"
 _PLAIN_TEXT: Any = {"text.usetex": False, "text.parse_math": False, "axes.formatter.use_mathtext": False}
 
 
-def _draw_metric(block: Any, runs: Sequence[Robustness], metric: str, shape: tuple[int, int]) -> None:
+def _draw_metric(block: Any, runs: Sequence[ScoredRun], metric: str, shape: tuple[int, int]) -> None:
     first = runs[0]
     names, severities = first.distortions + first.held_out, sorted(first.severities)
     panels = block.subplots(*shape, sharey=True, squeeze=False).ravel()
@@ -36,7 +36,7 @@ def _draw_metric(block: Any, runs: Sequence[Robustness], metric: str, shape: tup
     block.supylabel(one_line(metric))
 
 
-def picture(runs: Sequence[Robustness], file_format: str) -> bytes:
+def picture(runs: Sequence[ScoredRun], file_format: str) -> bytes:
     """Made without pyplot, so no window opens and the user's figures and settings stay as they are."""
     try:
         import matplotlib

@@ -20,7 +20,8 @@ from gses_stream.evaluate.classification import ClassificationScorer
 from gses_stream.evaluate.detection import DetectionScorer
 from gses_stream.evaluate.ranks import Ranks, joined
 from gses_stream.evaluate.restoration import Metric, RestorationScorer
-from gses_stream.evaluate.results import FORMAT, Cell, Robustness, Scores, differences
+from gses_stream.evaluate.results import FORMAT, Robustness, differences
+from gses_stream.evaluate.scored import Cell, Scores
 from gses_stream.evaluate.scorer import Predict, Scorer
 from gses_stream.progress import Progress, progress_bar
 from gses_stream.store.mixture import Mixture

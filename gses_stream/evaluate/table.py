@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from gses_stream.distortions import DISTORTIONS, SEVERITIES
-from gses_stream.evaluate.results import Robustness
+from gses_stream.evaluate.scored import ScoredRun
 
 _ABSENT = "n/a"
 
@@ -22,21 +22,21 @@ def figure(value: float | None, metric: str, sign: str = "") -> str:
     return _ABSENT if value is None else f"{value:{sign}.{4 if metric == 'SSIM' else 2}f}"
 
 
-def mpc_label(run: Robustness) -> str:
+def mpc_label(run: ScoredRun) -> str:
     """A mean over fewer cells must not pass for the paper's."""
     count, whole = len(run.distortions) * len(run.severities), len(DISTORTIONS) * len(SEVERITIES)
     return "mPC" if count == whole else f"mPC ({count} of {whole} cells)"
 
 
-def _distortions(run: Robustness) -> Iterator[tuple[str, str]]:
+def _distortions(run: ScoredRun) -> Iterator[tuple[str, str]]:
     return ((name + " (held out)" * (name in run.held_out), name) for name in run.distortions + run.held_out)
 
 
-def _percent(run: Robustness, metric: str) -> float | None:
+def _percent(run: ScoredRun, metric: str) -> float | None:
     return 100 * run.rpc[metric] if metric in run.rpc else None
 
 
-def _by_severity(run: Robustness, metric: str) -> list[list[str]]:
+def _by_severity(run: ScoredRun, metric: str) -> list[list[str]]:
     blanks: list[str] = [""] * len(run.severities)
     rows = [
         [_literal(metric), *map(str, run.severities), "mean"],
@@ -49,7 +49,7 @@ def _by_severity(run: Robustness, metric: str) -> list[list[str]]:
     return [*rows, [mpc_label(run), *blanks, mpc], ["rPC, %", *blanks, rpc]]
 
 
-def _by_run(runs: Sequence[Robustness], metric: str) -> list[list[str]]:
+def _by_run(runs: Sequence[ScoredRun], metric: str) -> list[list[str]]:
     def row(label: str, values: list[float | None], kind: str = metric) -> list[str]:
         first, last = values[0], values[-1]
         change = None if first is None or last is None else last - first
@@ -71,7 +71,7 @@ def _lined_up(rows: list[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def markdown(runs: Sequence[Robustness]) -> str:
+def markdown(runs: Sequence[ScoredRun]) -> str:
     first = runs[0]
     first.mean([])  # refuses an unfinished run
     tables = (_by_run(runs, metric) if len(runs) > 1 else _by_severity(first, metric) for metric in first.metrics)

@@ -21,11 +21,11 @@ from gses_stream.loaders.feed import Feed
 from gses_stream.loaders.job import AnySample, Job
 from gses_stream.loaders.read_ahead import ReadAhead
 from gses_stream.loaders.stats import Stats
-from gses_stream.orders import Streams, default_stream_count
-from gses_stream.plan import Plan, Position, Share, Step, rarest_classes
-from gses_stream.records import Id, Task
+from gses_stream.plan.epochs import Plan, Position, Share, Step, rarest_classes
+from gses_stream.plan.orders import Streams, default_stream_count
 from gses_stream.remote import Remote
 from gses_stream.store.opening import Shards, open_shards
+from gses_stream.store.records import Id, Task
 
 LOADER_NAMES = {
     "detection": "DetectionLoader",

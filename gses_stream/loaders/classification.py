@@ -19,7 +19,7 @@ from gses_stream.loaders.base import Loader
 from gses_stream.loaders.classification_job import ClassificationJob, Recipe
 from gses_stream.loaders.job import Sample
 from gses_stream.loaders.stacking import check_stackable
-from gses_stream.plan import Step
+from gses_stream.plan.epochs import Step
 from gses_stream.remote import Remote
 from gses_stream.store.opening import Shards
 

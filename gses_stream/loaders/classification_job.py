@@ -15,7 +15,7 @@ from gses_stream.dali.workers import Task, weight_of
 from gses_stream.kernels.language import Array
 from gses_stream.loaders import memory
 from gses_stream.loaders.job import Job, Sample
-from gses_stream.plan import Step
+from gses_stream.plan.epochs import Step
 from gses_stream.store.mixture import Mixture
 
 UNLABELLED = -1

@@ -33,7 +33,7 @@ from gses_stream.loaders.partners import Partners
 from gses_stream.loaders.poses import find_poses
 from gses_stream.loaders.selection import Labels, Selection
 from gses_stream.loaders.staging import Recipe
-from gses_stream.plan import Plan, Step
+from gses_stream.plan.epochs import Plan, Step
 from gses_stream.remote import Remote
 from gses_stream.store.opening import Shards
 

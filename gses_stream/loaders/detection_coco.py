@@ -18,9 +18,9 @@ from gses_stream.frames import Window
 from gses_stream.kernels.cpu import CPU
 from gses_stream.loaders.detection_objects import Labelling
 from gses_stream.loaders.detection_samples import DetectionSample, Size, canvas_sizes
-from gses_stream.plan import Plan
-from gses_stream.records import Id
+from gses_stream.plan.epochs import Plan
 from gses_stream.store.mixture import Mixture
+from gses_stream.store.records import Id
 
 Prediction = Mapping[str, Any] | torch.Tensor | NDArray[Any]
 _READ_AT_ONCE = 1024

@@ -24,9 +24,9 @@ from gses_stream.loaders.partners import Picture, Version
 from gses_stream.loaders.selection import Labels
 from gses_stream.loaders.staging import Recipe, Stage
 from gses_stream.loaders.yolo_masks import yolo_masks
-from gses_stream.plan import Entry, Step
-from gses_stream.records import Id
+from gses_stream.plan.epochs import Entry, Step
 from gses_stream.store.mixture import Mixture
+from gses_stream.store.records import Id
 
 
 class Setup(NamedTuple):

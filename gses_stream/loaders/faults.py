@@ -4,7 +4,7 @@ import logging
 
 from gses_stream import keys
 from gses_stream.errors import DataError, SampleError
-from gses_stream.plan import Step
+from gses_stream.plan.epochs import Step
 from gses_stream.store.mixture import Mixture
 
 

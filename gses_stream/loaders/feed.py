@@ -14,7 +14,7 @@ from gses_stream.loaders.job import AnySample, Job
 from gses_stream.loaders.memory import Spares
 from gses_stream.loaders.read_ahead import ReadAhead
 from gses_stream.loaders.stats import Stats
-from gses_stream.plan import Position, Share, Step
+from gses_stream.plan.epochs import Position, Share, Step
 from gses_stream.store.mixture import Mixture
 
 

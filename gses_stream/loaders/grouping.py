@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gses_stream import options
-from gses_stream.orders import Groups
+from gses_stream.plan.orders import Groups
 from gses_stream.store.mixture import Mixture
 
 

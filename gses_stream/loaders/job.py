@@ -13,9 +13,9 @@ from gses_stream.frames import UPRIGHT, Orientation
 from gses_stream.kernels.device import Device
 from gses_stream.kernels.language import Array
 from gses_stream.loaders import memory
-from gses_stream.plan import Step
-from gses_stream.records import Id
+from gses_stream.plan.epochs import Step
 from gses_stream.store.mixture import Mixture
+from gses_stream.store.records import Id
 
 
 class Sample(msgspec.Struct, frozen=True, gc=False):

@@ -9,7 +9,7 @@ import numpy as np
 from gses_stream import keys
 from gses_stream.augment.mutator import Change
 from gses_stream.kernels.language import Array
-from gses_stream.plan import Entry, Epoch, Plan, Step
+from gses_stream.plan.epochs import Entry, Epoch, Plan, Step
 
 _CANDIDATES = 16
 _STRIDE = 8  # entries this far apart fall to the same rank of 1, 2, 4 or 8

@@ -6,8 +6,8 @@ import math
 import numpy as np
 
 from gses_stream.errors import OptionError
-from gses_stream.orders import Streams
-from gses_stream.plan import Share, Step
+from gses_stream.plan.epochs import Share, Step
+from gses_stream.plan.orders import Streams
 from gses_stream.store.files import block_count
 from gses_stream.store.mixture import Mixture
 from gses_stream.store.remote import RemoteFiles

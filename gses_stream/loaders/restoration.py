@@ -17,7 +17,7 @@ from gses_stream.errors import OptionError
 from gses_stream.loaders.base import Loader
 from gses_stream.loaders.restoration_job import FORMATS, PairSample, Recipe, RestorationJob
 from gses_stream.loaders.stacking import check_stackable
-from gses_stream.plan import Plan, Step
+from gses_stream.plan.epochs import Plan, Step
 from gses_stream.remote import Remote
 from gses_stream.store.opening import Shards
 

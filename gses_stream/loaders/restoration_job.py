@@ -19,7 +19,7 @@ from gses_stream.frames import Orientation, Window
 from gses_stream.kernels.language import Array
 from gses_stream.loaders import memory
 from gses_stream.loaders.job import Job, Sample
-from gses_stream.plan import Entry, Step
+from gses_stream.plan.epochs import Entry, Step
 from gses_stream.store.mixture import Mixture
 
 

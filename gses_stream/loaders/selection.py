@@ -8,12 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gses_stream import options
-from gses_stream.errors import OptionError
-from gses_stream.formats.files import some_of
-from gses_stream.records import Id
+from gses_stream.errors import OptionError, some_of
 from gses_stream.store.layout import has_area
 from gses_stream.store.mixture import Mixture
 from gses_stream.store.reader import Numbers, Rows
+from gses_stream.store.records import Id
 
 
 def _listed(name: str, values: Any) -> tuple[Any, ...]:

@@ -13,7 +13,7 @@ from gses_stream.augment.flip import Flip
 from gses_stream.augment.scene import Scene, Source
 from gses_stream.loaders.partners import Partners
 from gses_stream.loaders.selection import Selection
-from gses_stream.plan import Entry, Step
+from gses_stream.plan.epochs import Entry, Step
 from gses_stream.store.mixture import Mixture
 
 

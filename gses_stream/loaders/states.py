@@ -7,7 +7,7 @@ import msgspec
 
 from gses_stream import options
 from gses_stream.errors import OptionError
-from gses_stream.plan import Position
+from gses_stream.plan.epochs import Position
 
 STATE_VERSION = 1
 

@@ -12,9 +12,9 @@ import msgspec
 
 from gses_stream.errors import DataError, OptionError
 from gses_stream.progress import Progress
-from gses_stream.records import ExifRule, Record, Source
 from gses_stream.store import layout
 from gses_stream.store.index import Part, PartBuilder, save_index
+from gses_stream.store.records import ExifRule, Record, Source
 from gses_stream.store.samples import Outcome, Settings
 from gses_stream.store.staging import PART_SUFFIX, keep_only
 from gses_stream.store.tar import TarWriter

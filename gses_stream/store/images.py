@@ -7,8 +7,8 @@ from PIL import UnidentifiedImageError
 
 from gses_stream.errors import DataError
 from gses_stream.frames import UPRIGHT, Orientation
-from gses_stream.records import ExifRule, Record
 from gses_stream.store import decoding, tiles
+from gses_stream.store.records import ExifRule, Record
 
 Storage = Literal["original", "tiles"]
 

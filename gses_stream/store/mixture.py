@@ -8,11 +8,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gses_stream.errors import OptionError, SampleError
-from gses_stream.formats.class_maps import joined_classes, labels_in
 from gses_stream.frames import Window
-from gses_stream.records import Id
 from gses_stream.store import layout
+from gses_stream.store.class_maps import joined_classes, labels_in
 from gses_stream.store.reader import Content, Dataset, Numbers, Rows
+from gses_stream.store.records import Id
 
 _Value = TypeVar("_Value")
 _SCANNED_AT_ONCE = 2**18

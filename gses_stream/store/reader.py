@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 
 from gses_stream.errors import DataError, SampleError
 from gses_stream.frames import Window
-from gses_stream.records import Id
 from gses_stream.store import layout, tiles
 from gses_stream.store.files import Block, Files, LocalFiles, Read, block_count
+from gses_stream.store.records import Id
 
 Rows = NDArray[np.void]
 Numbers = NDArray[np.intp]

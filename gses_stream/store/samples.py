@@ -12,9 +12,9 @@ import msgspec
 
 from gses_stream.errors import DataError
 from gses_stream.frames import Orientation
-from gses_stream.records import ExifRule, Record
 from gses_stream.store.alignment import Alignment, align
 from gses_stream.store.images import CheckedImage, Storage, UnusableImageError, check_image
+from gses_stream.store.records import ExifRule, Record
 
 _READ_AHEAD_PER_THREAD = 4
 

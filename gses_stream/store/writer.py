@@ -6,8 +6,8 @@ from pathlib import Path
 
 from gses_stream import keys
 from gses_stream.progress import Progress
-from gses_stream.records import Record, Source
 from gses_stream.store.build import Build, Report
+from gses_stream.store.records import Record, Source
 from gses_stream.store.samples import Settings, checked_in_order
 from gses_stream.store.staging import staged
 from gses_stream.store.tar import END_BYTES

@@ -17,7 +17,7 @@ from benchmarks.memory import peak_megabytes
 from benchmarks.report import Chart, Report
 from gses_stream.dali.decoding import Decoding, as_batch
 from gses_stream.loaders.feed import Feed
-from gses_stream.plan import Position
+from gses_stream.plan.epochs import Position
 
 _PLAIN, _FLOOR = "`webdataset` + OpenCV", "Decoding alone"
 _NEAREST = "`webdataset` + Albumentations"

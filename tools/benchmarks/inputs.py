@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 import gses_stream as gs
-from gses_stream.formats.coco import read_coco
-from gses_stream.records import Source
+from gses_stream.convert.coco import read_coco
+from gses_stream.store.records import Source
 
 Photo = NDArray[np.uint8]
 PHOTO_COUNT = 3000  # the photos are repeated up to this: far more than any store of decoded images holds

@@ -17,9 +17,9 @@ from benchmarks import peers
 from benchmarks.clock import CORES, Clock, MakeLoader, Spread, cold_rate, digits, seconds
 from benchmarks.inputs import Inputs
 from benchmarks.report import Report
-from gses_stream.formats.pairs import read_pairs
+from gses_stream.convert.pairs.reader import read_pairs
 from gses_stream.kernels.cpu import CPU
-from gses_stream.records import Source
+from gses_stream.store.records import Source
 from gses_stream.store.samples import Settings
 from gses_stream.store.writer import write_dataset
 

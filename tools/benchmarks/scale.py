@@ -22,11 +22,11 @@ from benchmarks.commands import COMMAND
 from benchmarks.inputs import Inputs
 from benchmarks.memory import megabytes
 from benchmarks.report import Report
-from gses_stream.plan import Epoch, Plan
-from gses_stream.records import Source
+from gses_stream.plan.epochs import Epoch, Plan
 from gses_stream.store import layout
 from gses_stream.store.files import LocalFiles
 from gses_stream.store.reader import Dataset
+from gses_stream.store.records import Source
 from gses_stream.store.writer import write_dataset
 
 LARGE = 10**7

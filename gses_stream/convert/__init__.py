@@ -1,0 +1,1 @@
+"""From source files to shards: one module or folder for each source format."""

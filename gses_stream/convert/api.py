@@ -1,0 +1,105 @@
+"""Converts a dataset on disk to shards: what `gses-stream convert` does, for Python."""
+
+import inspect
+import os
+from collections.abc import Callable, Iterable, Sequence, Sized
+from pathlib import Path
+from typing import Any, TypedDict, Unpack
+
+from gses_stream import options
+from gses_stream.convert.examples import Example, read_examples
+from gses_stream.convert.readers import READERS, class_map
+from gses_stream.convert.wds.index import index_tars
+from gses_stream.errors import OptionError
+from gses_stream.progress import progress_bar
+from gses_stream.store.build import Report
+from gses_stream.store.images import Storage
+from gses_stream.store.records import ExifRule, Record
+from gses_stream.store.samples import Settings
+from gses_stream.store.staging import check_vacant
+from gses_stream.store.writer import write_dataset, write_records
+
+
+class Writing(TypedDict, total=False):
+    """The options of every way to write shards. They are those of the command line."""
+
+    shard_mb: float
+    storage: Storage
+    exif: ExifRule | None
+    scale: int | None
+    centre_crop: bool
+    skip_damaged: bool
+    overwrite: bool
+    threads: int | None
+
+
+def checked_settings(seed: int | None, **writing: Unpack[Writing]) -> Settings:
+    checks: dict[str, Callable[[Any], Any]] = {
+        "shard_mb": lambda value: round(options.number("the shard size in MB", value, 0.001, 10**6) * 10**6),
+        "storage": lambda value: options.choice("storage", value, ("original", "tiles")),
+        "exif": lambda value: options.choice("exif", value, ("stored", "displayed")),
+        "scale": lambda value: options.whole("scale", value, 1, 1024),
+        "threads": lambda value: options.whole("threads", value, 1, 1024),
+    }
+    checked: dict[str, Any] = {}
+    for name, value in writing.items():
+        options.choice("option", name, Writing.__annotations__)
+        if value is not None:
+            checked[name.replace("shard_mb", "shard_bytes")] = (
+                checks[name](value) if name in checks else options.flag(name, value)
+            )
+    return Settings(seed=seed, **checked)
+
+
+def _refuse_to_replace_sources(records: Iterable[Record], out: Path) -> None:
+    """Replacing a dataset deletes its shards, which must therefore not be what is being read."""
+    shards = {path.resolve() for path in out.glob("*.tar") if not path.is_symlink()}
+    for path in {record.path for record in records if record.path.suffix == ".tar"}:
+        if path.resolve() in shards or path.parent.resolve() == out.resolve():
+            raise OptionError(f"{path} is a source, so {out} cannot be replaced; name another folder")
+
+
+def convert(
+    format: str,
+    source: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
+    out: str | os.PathLike[str],
+    *,
+    seed: int = 0,
+    keep_order: bool = False,
+    progress: bool = False,
+    **more: Any,
+) -> Report:
+    """Write a dataset as shards into the folder `out`.
+
+    `format` is "coco", "voc", "yolo", "folders", "pairs" or "webdataset". The keywords are the options of
+    `gses-stream convert`, with underscores: `split="val"`, `shard_mb=64`.
+    """
+    read = READERS[options.choice("format", format, READERS)]
+    reading_options = list(inspect.signature(read).parameters)[1:]
+    for name in more:
+        options.choice(f"option for {format}", name, [*reading_options, *Writing.__annotations__])
+    reading = {name: more.pop(name) for name in reading_options if name in more}
+    settings = checked_settings(None if options.flag("keep_order", keep_order) else options.seed(seed), **more)
+    folder = options.path("out", out)
+    check_vacant(folder, settings.overwrite)
+    dataset = read(options.paths("source", source), **reading)
+    if settings.overwrite:
+        _refuse_to_replace_sources(dataset.records, folder)
+    with progress_bar("Converting", len(dataset.records), progress) as advance:
+        return (index_tars if format == "webdataset" else write_dataset)(dataset, folder, settings, advance)
+
+
+def write_shards(
+    examples: Iterable[Example],
+    out: str | os.PathLike[str],
+    *,
+    classes: Sequence[str | dict[str, Any]] | str | os.PathLike[str] = (),
+    progress: bool = False,
+    **writing: Unpack[Writing],
+) -> Report:
+    """Write your own samples as shards, in the order in which they come. A generator is read as it goes."""
+    settings, folder = checked_settings(None, **writing), options.path("out", out)
+    check_vacant(folder, settings.overwrite)
+    source, records = read_examples(examples, class_map(classes))
+    with progress_bar("Writing", len(examples) if isinstance(examples, Sized) else None, progress) as advance:
+        return write_records(records, source, folder, settings, advance)

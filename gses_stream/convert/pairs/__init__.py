@@ -1,0 +1,1 @@
+"""Pairs of degraded and clean images."""

@@ -1,0 +1,218 @@
+"""Reads the images and labels of WebDataset tars that other tools wrote."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from gses_stream import limits
+from gses_stream.convert.coco import Annotation
+from gses_stream.convert.entries import categories, counted, entry, refuse_fractions
+from gses_stream.convert.finder import common_folder, name_within
+from gses_stream.convert.pairs.names import role_of
+from gses_stream.convert.wds.tars import Member, find_tars, group_samples, image_role, list_members
+from gses_stream.errors import DataError, some_of
+from gses_stream.store.class_maps import class_name, in_id_order
+from gses_stream.store.records import Id, Record, Source, TarRecord, Task
+
+_LABEL_SUFFIXES = ("cls", "class", "cls2", "json")
+_NUMBER = re.compile(r"-?[0-9]{1,18}(\.0*)?")
+
+
+class _Labels(msgspec.Struct):
+    annotations: list[msgspec.Raw] | None = None
+    label: Any = None
+    image: Any = None
+    width: Any = None
+    height: Any = None
+    orientation: Any = None
+
+
+class _Sample(NamedTuple):
+    tar: Path
+    key: str
+    members: dict[str, Member]
+
+    @property
+    def place(self) -> str:
+        return f"the sample {self.key!r} in {self.tar}"
+
+
+def _image(sample: _Sample, wanted: str | None, side: str) -> Member:
+    roles = {suffix: role for suffix in sample.members if (role := image_role(suffix)) is not None}
+    if wanted is None:
+        by_role = [suffix for suffix, role in roles.items() if role_of(role) == side]
+        found = list(roles) if len(roles) == 1 and side == "degraded" else by_role
+    else:
+        found = [suffix for suffix, role in roles.items() if wanted.lower().strip(".") in (suffix, role)]
+    if len(found) != 1:
+        option = "--clean-key" if side == "clean" else "--image-key"
+        raise DataError(f"{sample.place} has the images {some_of(list(roles))}; choose one with {option}")
+    return sample.members[found[0]]
+
+
+def _is_pair(sample: _Sample) -> bool:
+    return {role_of(image_role(suffix) or "") for suffix in sample.members} >= {"degraded", "clean"}
+
+
+def _json(sample: _Sample) -> _Labels:
+    content = (sample.members["json"].content if "json" in sample.members else None) or b"{}"
+    try:
+        return msgspec.json.decode(content.decode("utf-8-sig"), type=_Labels)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        if b'"annotations"' in content or b'"label"' in content:
+            raise DataError(f"{sample.place} has labels that are not valid JSON of a known form: {error}") from error
+        return _Labels()  # JSON of some other kind, such as captions
+
+
+def _class_text(sample: _Sample, labels: _Labels, label_key: str | None) -> str | None:
+    for suffix in [label_key] if label_key else _LABEL_SUFFIXES:
+        if suffix == "json":
+            return str(labels.label) if isinstance(labels.label, int | str) else None
+        if member := sample.members.get(suffix):
+            text = (member.content or b"").decode("utf-8-sig", "replace").strip()
+            if not text.isprintable() or "\ufffd" in text or not text:
+                raise DataError(f"{member.name!r} in {sample.tar} is not a class's number or name")
+            return text
+    return None
+
+
+def _class_map(texts: Sequence[str], names: Sequence[dict[str, Any]] | None) -> tuple[list[dict[str, Any]], list[int]]:
+    """Numbers stay the labels that they are, so that splits agree. `names` may name them."""
+    if not all(map(_NUMBER.fullmatch, texts)):
+        found = sorted({class_name(text) for text in texts})
+        positions = {name: position for position, name in enumerate(found)}
+        return categories(found, 0), [positions[class_name(text)] for text in texts]
+    labels = [int(text.partition(".")[0]) for text in texts]
+    if names and [str(each["id"]) for each in names] != [*map(str, range(len(names)))]:
+        raise DataError(
+            "the labels could be the class map's ids or its positions; give --classes a plain list of names"
+        )
+    count = len(names) if names else min(max(labels) + 1, limits.MAX_CLASSES)
+    if strays := sorted({label for label in labels if not 0 <= label < count}):
+        raise DataError(f"the classes must be numbered from 0 to {count - 1:,}, but there are {some_of(strays)}")
+    return list(names) if names else categories(map(str, range(count)), 0), labels
+
+
+def _with_objects(
+    samples: Sequence[_Sample],
+    labels: Sequence[_Labels],
+    records: list[TarRecord],
+    names: Sequence[dict[str, Any]] | None,
+) -> list[dict[str, Any]]:
+    """Adds the objects to the records, and returns the classes."""
+    decoder, parsed = msgspec.json.Decoder(Annotation, strict=False), []
+    for sample, each in zip(samples, labels, strict=True):
+        try:
+            parsed.append([(decoder.decode(raw), raw) for raw in each.annotations or []])
+        except msgspec.DecodeError as error:
+            raise DataError(f"the annotations of {sample.place} are not COCO's: {error}") from error
+    ids: dict[str, Id] = {str(each.category_id): each.category_id for group in parsed for each, _ in group}
+    classes = list(names) if names else in_id_order({"id": found, "name": text} for text, found in ids.items())
+    if not names and all(text.isdecimal() and len(text) < 5 for text in ids):  # so that splits agree on the labels
+        classes = categories(map(str, range(max(map(int, ids)) + 1)), 0)
+    positions = {str(category["id"]): position for position, category in enumerate(classes)}
+    if unknown := sorted(ids.keys() - positions.keys()):
+        raise DataError(f"the class map (--classes) lacks the category ids {some_of(unknown)}")
+    for record, group in zip(records, parsed, strict=True):
+        record.objects += [each.as_object(positions[str(each.category_id)], raw) for each, raw in group]
+    refuse_fractions(samples[0].tar, records)
+    return classes
+
+
+def _record(sample: _Sample, member: Member, root: Path, image_id: Id, labels: _Labels) -> TarRecord:
+    source = f"{name_within(root, sample.tar)}/{member.name}"
+    fields = (labels.image if isinstance(labels.image, dict) else {}) | {"id": image_id, "file_name": source}
+    sides = [getattr(labels, name) or fields.get(name) for name in ("width", "height")]
+    try:
+        declared = msgspec.convert(sides, tuple[int | None, int | None], strict=False) if labels.annotations else None
+    except msgspec.ValidationError as error:
+        raise DataError(f"{sample.place} declares the size {sides}") from error
+    # This tool's own shards say which way up each image was labelled.
+    exif: Any = (
+        {1: "stored", **dict.fromkeys(range(2, 9), "displayed")}.get(labels.orientation)
+        if isinstance(labels.orientation, int)
+        else None
+    )
+    described = sample.members.get("json") if labels.annotations is not None else None
+    spans = member[1:3], described[1:3] if described else (0, 0)
+    return TarRecord(
+        image_id, source, sample.tar, declared, entry(fields), [], span=spans[0], labels_span=spans[1], exif=exif
+    )
+
+
+def _image_ids(samples: Sequence[_Sample], labels: Sequence[_Labels], root: Path) -> list[Id]:
+    """The first of these that tells all samples apart: the labels' own ids, the keys, the keys with their tars."""
+    own = [each.image.get("id") if isinstance(each.image, dict) else None for each in labels]
+    for ids in (own, [sample.key for sample in samples]):
+        if all(isinstance(each, int | str) for each in ids) and len({*map(str, ids)}) == len(ids):
+            return ids  # type: ignore[return-value]
+    return [f"{name_within(root, sample.tar)}/{sample.key}" for sample in samples]
+
+
+def _samples(tars: Sequence[Path], label_key: str | None) -> tuple[list[_Sample], int]:
+    """Those with an image, in the order of their bytes, and the count of the others."""
+    samples, without_image = [], 0
+    for tar in tars:
+        groups = group_samples(list_members(tar, [*_LABEL_SUFFIXES, *filter(None, [label_key])]))
+        found = [
+            _Sample(tar, *item) for item in groups.items() if any(image_role(suffix) is not None for suffix in item[1])
+        ]
+        if not found:
+            kinds = Counter(suffix for group in groups.values() for suffix in group)
+            raise DataError(f"{tar} holds no images" + f", only members such as {some_of([*kinds])}" * bool(kinds))
+        samples += sorted(found, key=lambda sample: min(member.offset for member in sample.members.values()))
+        without_image += len(groups) - len(found)
+    return samples, without_image
+
+
+def _refuse_partly_labelled(samples: Sequence[_Sample], labels: Sequence[object]) -> None:
+    if lacking := [sample for sample, label in zip(samples, labels, strict=True) if label is None]:
+        raise DataError(f"{len(lacking):,} of {len(samples):,} samples have no label, such as {lacking[0].place}")
+
+
+def read_webdataset(
+    sources: Sequence[Path],
+    image_key: str | None = None,
+    clean_key: str | None = None,
+    label_key: str | None = None,
+    names: Sequence[dict[str, Any]] | None = None,
+) -> Source:
+    tars = find_tars(sources)
+    label_key = label_key and label_key.lower().strip(".")
+    samples, without_image = _samples(tars, label_key)
+    root, labels = common_folder(tar.parent for tar in tars), [*map(_json, samples)]
+    ids = _image_ids(samples, labels, root)
+    records = [
+        _record(sample, _image(sample, image_key, "degraded"), root, image_id, each)
+        for sample, image_id, each in zip(samples, ids, labels, strict=True)
+    ]
+    texts = [_class_text(sample, each, label_key) for sample, each in zip(samples, labels, strict=True)]
+    task: Task = "images"
+    classes: list[dict[str, Any]] = []
+    if clean_key or (not image_key and _is_pair(samples[0])):
+        task = "pairs"
+        for sample, record in zip(samples, records, strict=True):
+            record.clean = _record(sample, _image(sample, clean_key, "clean"), root, record.image_id, _Labels())
+    elif not label_key and any(each.annotations for each in labels):
+        _refuse_partly_labelled(samples, [each.annotations for each in labels])
+        task, classes = "detection", _with_objects(samples, labels, records, names)
+    elif label_key or {*texts} - {None, "-1"}:  # test splits often give every image the class -1
+        _refuse_partly_labelled(samples, texts)
+        task, (classes, positions) = "classification", _class_map([*map(str, texts)], names)
+        for record, position in zip(records, positions, strict=True):
+            record.label = position
+    images = sum(image_role(suffix) is not None for sample in samples for suffix in sample.members)
+    is_own_map = not names and any(each["name"] != str(position) for position, each in enumerate(classes))
+    unread = sorted({suffix for suffix in samples[0].members if image_role(suffix) is None}) if task == "images" else []
+    remarks = {
+        "samples without an image, left out": without_image,
+        "other images of the samples, left out": images - len(records) * (1 + (task == "pairs")),
+        "classes found in these tars alone; convert other splits with --classes OUT": len(classes) * is_own_map,
+        f"images whose {some_of(unread)} are not taken for labels (see --label-key)": len(records) * bool(unread),
+    }
+    listed: list[Record] = [*records]
+    return Source(listed, classes, {}, root, task, "stored", counted(remarks))  # as webdataset's decoder leaves photos

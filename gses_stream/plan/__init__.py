@@ -1,0 +1,1 @@
+"""What each epoch holds, and in which order."""

@@ -1,0 +1,235 @@
+"""What an epoch holds, in which order, and each rank's part of it: a pure function of the seed and the epoch."""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gses_stream import keys
+from gses_stream.augment.mutator import Change, Mutator
+from gses_stream.keys import Use
+from gses_stream.plan.orders import Groups, Streams
+
+Indices = NDArray[np.integer]
+_ENTRIES_AT_ONCE = 256  # for fewer, NumPy's calls cost more than their work
+
+
+class Position(NamedTuple):
+    epoch: int
+    delivered: int  # entries of that epoch, over all ranks
+
+
+class Entry(NamedTuple):
+    sample: int
+    mutation: Change | None
+    key: int  # for the draws of the other operators
+    padding: bool
+    crop: int  # which of the sample's crops this is
+    position: int
+
+
+class Step(NamedTuple):
+    entries: list[Entry]
+    start: int  # the entries that were delivered before it
+    following: Position
+    epoch: "Epoch"
+    usable: Callable[[int], bool] = lambda sample: True
+
+    def partner(self, entry: Entry, number: int) -> Entry:
+        """The entry's n-th companion in the epoch, for a mosaic or a mix. Ranks and batch sizes play no part."""
+        return self.epoch.nearby(entry, keys.derive(entry.key, Use.PARTNER, number), self.usable)
+
+
+def rarest_classes(
+    objects: Callable[[], Iterable[tuple[Indices, Indices]]], class_count: int, sample_count: int
+) -> Indices:
+    """For each sample, the rank of its class that fewest samples hold. Samples without objects rank last.
+
+    `objects` gives labels and their samples, in runs that do not part a sample's objects.
+    """
+    holders = np.zeros(class_count, np.intp)
+    for labels, owners in objects():
+        holders += np.bincount(np.unique(owners * class_count + labels) % max(class_count, 1), minlength=class_count)
+    rarity = holders.argsort(kind="stable").argsort().astype(np.int32)
+    strata = np.full(sample_count, class_count, np.int32)
+    for labels, owners in objects():
+        np.minimum.at(strata, owners, rarity[labels])
+    return strata
+
+
+@dataclass(frozen=True)
+class Plan:
+    sample_count: int
+    seed: int
+    train: bool
+    mutator: Mutator | None = None
+    strata: Indices | None = None
+    fraction: float = 1.0
+    crops: int = 1  # each entry comes this many times in a row
+    subset: Indices | None = None  # the only samples that may take part, in rising order
+    streams: Streams | None = None  # None shuffles globally
+    groups: Groups | None = None
+
+    @functools.cached_property
+    def _used(self) -> Indices | None:
+        """The samples that take part, unless all do. With one seed, a smaller fraction is within a larger one."""
+        if self.fraction == 1:
+            return self.subset
+        count = self.sample_count if self.subset is None else len(self.subset)
+        places = keys.permutation(keys.derive(self.seed, Use.FRACTION), count)[: max(round(self.fraction * count), 1)]
+        return np.sort(places if self.subset is None else self.subset[places])
+
+    @functools.cached_property
+    def used_count(self) -> int:
+        return self.sample_count if self._used is None else len(self._used)
+
+    def used(self, places: Indices) -> Indices:
+        """The samples at these places among those that take part."""
+        return places if self._used is None else self._used[places]
+
+    @functools.cached_property
+    def mutated_count(self) -> int:
+        return round(self.mutator.p * self.used_count) if self.mutator else 0
+
+    @functools.cached_property
+    def appends(self) -> bool:
+        return self.mutator is not None and self.mutator.mode == "append"
+
+    def __len__(self) -> int:
+        return (self.used_count + self.mutated_count * self.appends) * self.crops
+
+    def chosen(self, draw: int) -> Indices:
+        """The places, among the used samples, that yield a mutated one, in the order of their turns."""
+        if not self.mutated_count:
+            return np.arange(0, dtype=np.int32)
+        count = self.used_count
+        shuffled = keys.permutation(keys.derive(self.seed, Use.CHOICE, draw), count)
+        if self.strata is None:
+            return shuffled[: self.mutated_count].copy()
+        # Even strides through the samples, grouped by stratum, take each stratum's share to within one.
+        grouped = shuffled[self.strata[self.used(shuffled)].argsort(kind="stable")]
+        start = keys.derive(self.seed, Use.STRATA_START, draw) % count
+        return grouped[(start + np.arange(self.mutated_count) * count) // self.mutated_count]
+
+
+class Epoch:
+    """The first entries are the samples in use. Appended mutations follow them."""
+
+    def __init__(self, plan: Plan, number: int) -> None:
+        self._plan = plan
+        number = number if plan.train else 0
+        draw = 0 if plan.mutator and plan.mutator.fixed else number
+        chosen = plan.chosen(draw)
+        self._appended = chosen if plan.appends else chosen[:0].copy()
+        self._turns = None
+        if not plan.appends and len(chosen):
+            self._turns = np.full(plan.used_count, -1, np.int32)
+            self._turns[chosen] = np.arange(len(chosen), dtype=np.int32)
+        del chosen
+        # Each draw carries on from the last one's turn, so the distortions left short rotate.
+        self._first_turn = keys.derive(plan.seed, Use.CELL) + draw * plan.mutated_count
+        self._pixel_key = keys.derive(keys.derive(plan.seed, Use.PIXELS, draw))
+        self._entry_key = keys.derive(plan.seed, Use.ENTRY, number)
+        self._order = self._ordered(keys.derive(plan.seed, Use.EPOCH_ORDER, number))
+
+    def _samples(self, numbers: Indices) -> Indices:
+        places, is_appended = numbers.copy(), numbers >= self._plan.used_count
+        places[is_appended] = self._appended[numbers[is_appended] - self._plan.used_count]
+        return self._plan.used(places)
+
+    def _ordered(self, key: int) -> Indices:
+        plan, count = self._plan, len(self._plan) // self._plan.crops
+        if not plan.train:
+            return np.arange(count, dtype=np.int32)
+        if not (plan.streams or plan.groups):
+            return keys.permutation(key, count)
+        samples = self._samples(np.arange(count, dtype=np.int32))
+        order = plan.streams.order(key, samples) if plan.streams else keys.permutation(key, count)
+        return plan.groups.regroup(order, samples) if plan.groups else order
+
+    def _numbers(self, positions: Indices) -> Indices:
+        return self._order[positions % len(self._plan) // self._plan.crops]
+
+    def samples(self, positions: Indices) -> Indices:
+        return self._samples(self._numbers(positions))
+
+    def entries(self, positions: Indices) -> list[Entry]:
+        """Positions past the end wrap round, as padding."""
+        plan, numbers, mutator = self._plan, self._numbers(positions), self._plan.mutator
+        samples = self._samples(numbers)
+        pixel_keys = keys.derive_each(self._pixel_key, samples).tolist() if mutator else [0] * len(samples)
+        turns = numbers - plan.used_count if self._turns is None else self._turns[numbers]
+        mutations = [
+            mutator.mutation(self._first_turn + turn, key) if mutator and turn >= 0 else None
+            for key, turn in zip(pixel_keys, turns.tolist(), strict=True)
+        ]
+        columns = keys.derive_each(self._entry_key, numbers), positions >= len(plan), positions % plan.crops, positions
+        return list(map(Entry, samples.tolist(), mutations, *(column.tolist() for column in columns)))
+
+    def nearby(self, entry: Entry, key: int, usable: Callable[[int], bool]) -> Entry:
+        """A random usable entry. With remote data it is one whose bytes the node has at about the same time."""
+        plan, count = self._plan, len(self._order)
+        place = entry.position % len(plan) // plan.crops
+        for attempt in range(10_000):
+            key = keys.derive(key, attempt)
+            # After a few tries, the neighbours are likely to be as bad as the entry.
+            other = plan.streams.near(place, count, key) if plan.streams and attempt < 8 else keys.below(key, count)
+            (found,) = self.entries(np.array([other * plan.crops + entry.crop]))
+            if usable(found.sample):
+                return found
+        return entry
+
+
+@dataclass(frozen=True)
+class Share:
+    """One rank's part of a plan. Each step takes the next global batch, and deals it round the ranks."""
+
+    plan: Plan
+    batch_size: int
+    rank: int
+    world_size: int
+
+    def positions(self, delivered: int) -> range:
+        """This rank's positions in the rest of the epoch. Training pads so that every rank has as many."""
+        total = len(self.plan)
+        end = total + (delivered - total) % self.world_size if self.plan.train else total
+        return range(delivered + self.rank, end, self.world_size)
+
+    def __len__(self) -> int:
+        return -(-len(self.positions(0)) // self.batch_size)
+
+    @property
+    def deals_in_turn(self) -> bool:
+        return self.plan.crops == 1 and not self.plan.groups
+
+    def dealt(self, positions: range) -> Indices:
+        """What the rank takes for some whole steps of `positions`."""
+        dealt = np.arange(positions.start, positions.stop, positions.step)
+        if self.deals_in_turn:
+            return dealt
+        # As many from each step, but adjacent ones, so that a sample's crops or a group stay with one rank.
+        total, global_batch = len(self.plan), self.batch_size * self.world_size
+        steps, places = np.divmod(np.arange(len(dealt)), self.batch_size)
+        firsts = positions.start - self.rank + steps * global_batch
+        each, extra = np.divmod(np.minimum(global_batch, total - firsts), self.world_size)
+        return np.where(dealt < total, firsts + self.rank * each + np.minimum(self.rank, extra) + places, dealt)
+
+    def steps(self, start: Position) -> Iterator[Step]:
+        """Every step from `start` on, through all later epochs."""
+        number, delivered = start
+        at_once = self.batch_size * max(_ENTRIES_AT_ONCE // self.batch_size, 1)
+        while remaining := self.positions(delivered):
+            epoch = Epoch(self.plan, number)
+            while remaining:
+                run, remaining = remaining[:at_once], remaining[at_once:]
+                entries = epoch.entries(self.dealt(run))
+                for first in range(0, len(entries), self.batch_size):
+                    before, delivered = delivered, delivered + self.batch_size * self.world_size
+                    # In evaluation the other ranks may have a step left, and a state speaks for them too.
+                    following = Position(number, delivered) if delivered < len(self.plan) else Position(number + 1, 0)
+                    yield Step(entries[first : first + self.batch_size], before, following, epoch)
+            number, delivered = number + 1, 0
+            del epoch  # before the next is built, since each takes some bytes for every sample

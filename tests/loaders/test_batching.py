@@ -1,0 +1,66 @@
+"""Small batches share a run of the pipeline, and batches share memory. Neither may show."""
+
+import itertools
+import weakref
+
+import numpy as np
+import pytest
+import torch
+from loading import drain, fingerprints
+from pairs import noise
+
+import gses_stream as gs
+from gses_stream.loaders import memory
+
+
+@pytest.mark.parametrize("recipe", [[gs.Flip()], gs.recipes.yolo(size=64, mixup=0.5)], ids=["plain", "mosaic"])
+def test_the_number_of_threads_changes_nothing(scenes, recipe):
+    def two_epochs(threads):
+        options = {"batch_size": 1, "size": 300, "num_threads": threads, "device": "cpu"}
+        with gs.DetectionLoader(scenes.shards, augment=[gs.GSES(), *recipe], **options) as loader:
+            return fingerprints(drain(loader) + drain(loader))
+
+    assert two_epochs(1) == two_epochs(2) == two_epochs(5)
+
+
+@pytest.mark.parametrize("bad", [0, 1, 5, 11])
+@pytest.mark.parametrize("message", ["could not decode", "not to its indexed size"])
+def test_every_batch_before_a_fault_is_delivered(tmp_path, monkeypatch, bad, message):
+    pixels = [noise(8, 8) for _ in range(12)]
+    gs.write_shards([gs.Example(each, name=str(number)) for number, each in enumerate(pixels)], tmp_path)
+    loader = gs.ClassificationLoader(tmp_path, batch_size=1, train=False, num_threads=4, device="cpu")
+    read = loader._data.read_members
+    wrong = np.frombuffer(b"junk" if "decode" in message else b"P6 1 1 255 abc", np.uint8)
+    monkeypatch.setattr(loader._data, "read_members", lambda numbers: [wrong] if numbers == [bad] else read(numbers))
+    delivered = []
+    with pytest.raises(gs.DataError, match=f"'{bad}'.*{message}"):
+        for _ in loader:
+            delivered.append(loader.last_samples[0].source)
+    assert delivered == [str(number) for number in range(bad)]
+
+
+@pytest.mark.parametrize("part", [lambda x: x, lambda x: x[1, 2], lambda x: x.numpy()[1:], torch.from_dlpack])
+@pytest.mark.parametrize("name", ["pixel_values", "pixel_mask"])
+def test_no_part_of_a_batch_that_is_kept_is_written_again(scenes, name, part):
+    with gs.DetectionLoader(scenes.shards, batch_size=2, format="detr", augment=[gs.GSES()], device="cpu") as loader:
+        kept = [
+            (own := part(batch[name]), torch.as_tensor(own).clone()) for batch in itertools.islice(loader, 0, None, 3)
+        ]
+        for _ in loader:
+            pass
+    assert all(torch.equal(torch.as_tensor(own), copy) for own, copy in kept)
+
+
+def test_a_dropped_batchs_memory_serves_again_until_the_loader_closes(scenes, monkeypatch):
+    buffers, take = [], memory.Spares.take
+
+    def noting(*arguments):
+        tensor, values = take(*arguments)
+        if not any(each() is values.base for each in buffers):
+            buffers.append(weakref.ref(values.base))
+        return tensor, values
+
+    monkeypatch.setattr(memory.Spares, "take", noting)
+    with gs.DetectionLoader(scenes.shards, batch_size=4, size=64, num_threads=1, device="cpu") as loader:
+        assert sum(1 for _ in range(4) for _ in loader) == 20
+    assert 1 < len(buffers) < 6 and not any(each() is not None for each in buffers)
