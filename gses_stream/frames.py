@@ -1,16 +1,19 @@
 """Rectangles within an image, and the eight ways to turn and mirror one."""
 
-from typing import NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
+
+import numpy as np
 
 _Image = TypeVar("_Image")
+Pixels: TypeAlias = Any  # an int, or an int64 array with a value for each of several windows
 UPRIGHT = 1  # EXIF's orientation for an image that is stored as it is displayed
 
 
 class Window(NamedTuple):
-    top: int
-    left: int
-    height: int
-    width: int
+    top: Pixels
+    left: Pixels
+    height: Pixels
+    width: Pixels
 
     @property
     def slices(self) -> tuple[slice, slice]:
@@ -20,11 +23,15 @@ class Window(NamedTuple):
         """The same pixels, counted from the corner of `outer`."""
         return Window(self.top - outer.top, self.left - outer.left, self.height, self.width)
 
-    def grown(self, margin: int, grid: int, height: int, width: int) -> "Window":
+    def take(self, places: np.ndarray | slice) -> "Window":
+        """Some of several windows."""
+        return Window(*[values[places] for values in self])
+
+    def grown(self, margin: Pixels, grid: Pixels, height: Pixels, width: Pixels) -> "Window":
         """With a margin, then out to the lines of a grid, but not past an image of this size."""
-        top, left = max(self.top - margin, 0) // grid * grid, max(self.left - margin, 0) // grid * grid
-        bottom = min(-((self.top + self.height + margin) // -grid) * grid, height)
-        right = min(-((self.left + self.width + margin) // -grid) * grid, width)
+        top, left = np.maximum(self.top - margin, 0) // grid * grid, np.maximum(self.left - margin, 0) // grid * grid
+        bottom = np.minimum(-((self.top + self.height + margin) // -grid) * grid, height)
+        right = np.minimum(-((self.left + self.width + margin) // -grid) * grid, width)
         return Window(top, left, bottom - top, right - left)
 
 

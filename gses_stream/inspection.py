@@ -76,7 +76,7 @@ def info(shards: Place, *, remote: Remote | None = None) -> dict[str, Any]:
 def _image_fault(dataset: Dataset, number: int, side: int) -> str | None:
     row = dataset.sides[side][number]
     size = int(row["height"]), int(row["width"])
-    content = dataset.read_whole(number, side).tobytes()
+    content = dataset.read_members(np.array([number]), side=side)[0].tobytes()
     try:
         facts = decoding.examine(content)
     except Exception as error:  # Pillow raises many kinds for a damaged file

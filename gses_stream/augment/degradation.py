@@ -23,7 +23,7 @@ def context(steps: Steps, window: Window, height: int, width: int) -> Window:
     if not steps:
         return window
     if all(step.distortion in REACH for step in steps):
-        return window.grown(sum(REACH[step.distortion] for step in steps), _JPEG_GRID, height, width)
+        return Window(*map(int, window.grown(sum(REACH[step.distortion] for step in steps), _JPEG_GRID, height, width)))
     return Window(0, 0, height, width)
 
 

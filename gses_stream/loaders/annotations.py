@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from gses_stream import limits
 from gses_stream.augment import masks
-from gses_stream.store.reader import Content
+from gses_stream.store.runs import Content
 
 
 class _Rle(msgspec.Struct, gc=False):

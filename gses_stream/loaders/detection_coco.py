@@ -91,7 +91,7 @@ class Translator:
         numbers = np.arange(len(self._data)) if self._subset is None else self._subset
         for start in range(0, len(numbers), _READ_AT_ONCE):
             run = numbers[start : start + _READ_AT_ONCE].tolist()
-            if firsts := [number for number in run if self._data.first_number(number) == number]:
+            if firsts := [number for number in run if self._data.first_numbers([number])[0] == number]:
                 yield firsts
 
     @functools.cached_property
@@ -153,7 +153,7 @@ class Translator:
     def _is_repeat(self, sample: DetectionSample) -> bool:
         """An image's second results would count as false positives."""
         is_appended = self._appends and sample.distortion is not None
-        return sample.padding or is_appended or self._data.first_number(sample.number) != sample.number
+        return sample.padding or is_appended or int(self._data.first_numbers([sample.number])[0]) != sample.number
 
     def results(self, predictions: Sequence[Prediction], samples: Sequence[DetectionSample]) -> list[dict[str, Any]]:
         if isinstance(predictions, Mapping) or len(predictions) != len(samples):

@@ -23,7 +23,7 @@ class BadSamples:
         logging.getLogger("gses_stream").warning("Replacing a sample: %s", error)
 
     def _is_usable(self, sample: int) -> bool:
-        return self._data.first_number(sample) not in self.reasons
+        return self._data.first_numbers([sample])[0] not in self.reasons
 
     def replaced_in(self, step: Step) -> Step:
         if not self.reasons:

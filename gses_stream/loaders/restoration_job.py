@@ -97,14 +97,16 @@ class RestorationJob(Job[PairSample]):
         orientations = drawn_orientations(recipe.reorientations, np.array(crop_keys, np.uint64))
         drawn = zip(step.entries, crop_keys, orientations, aligned, strict=True)
         self.samples = [self._draw(place, *each) for place, each in enumerate(drawn)]
-        self.encoded = [data.read_window(*read) for read in self._reads]
+        samples, sides, *windows = np.array([(*read[:2], *read.window) for read in self._reads]).T
+        self.encoded = data.read_windows(samples, sides, Window(*windows))
         self.origins = [read[:2] for read in self._reads]
         self.size = 3 * sum(read.window.height * read.window.width for read in self._reads)
         self.size += 12 * len(self.samples) * self._shape[0] * self._shape[1] * (1 + self._scale**2)
 
     def _plan_read(self, place: int, sample: int, side: int, window: Window) -> _Read:
         height, width, orientation = self._sizes[side][place]
-        read = _Read(sample, side, self._data.covering(sample, window, height, width))
+        covering = self._data.covering([sample], Window(*np.array([window]).T), height, width)
+        read = _Read(sample, side, Window(*np.concatenate(covering).tolist()))
         self._reads.setdefault(read, (len(self._reads), orientation))
         return read
 

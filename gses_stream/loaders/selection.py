@@ -11,8 +11,9 @@ from gses_stream import options
 from gses_stream.errors import OptionError, some_of
 from gses_stream.store.layout import has_area
 from gses_stream.store.mixture import Mixture
-from gses_stream.store.reader import Numbers, Rows
+from gses_stream.store.reader import Rows
 from gses_stream.store.records import Id
+from gses_stream.store.runs import Numbers
 
 
 def _listed(name: str, values: Any) -> tuple[Any, ...]:

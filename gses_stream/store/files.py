@@ -7,11 +7,14 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from gses_stream.errors import DataError
 from gses_stream.store import layout
 from gses_stream.store.manifest import locate, read_manifest
+from gses_stream.store.runs import Content, Numbers, Runs
 
-Read = Callable[[int, int], bytes]  # takes an offset in the shard, and a length
+Read = Callable[[memoryview, int], int]  # fills memory from an offset in the shard, and counts the bytes that came
 # Remote shards are fetched and shuffled in blocks of about this size. Stored loader states depend on it.
 BLOCK_BYTES = 16 * 10**6
 
@@ -46,8 +49,12 @@ class Files(ABC):
     def shard_checksum(self, number: int) -> str: ...
 
     @abstractmethod
-    def opened(self, shard: int, block: Callable[[], Block], afresh: bool) -> contextlib.AbstractContextManager[Read]:
+    def opened(self, block: Block, afresh: bool) -> contextlib.AbstractContextManager[Read]:
         """`afresh` distrusts any copy of the bytes."""
+
+    def read_at_once(self, buffer: Content, shards: Numbers, runs: Runs) -> bool:
+        """Whether the runs could be read and verified without Python's work for each."""
+        return False
 
     def interrupt(self) -> None:  # noqa: B027
         """Make any wait end in an error. Safe on any thread, and within the garbage collector."""
@@ -92,10 +99,23 @@ class LocalFiles(Files):
         return layout.file_checksum(self.shard_paths[number])
 
     @contextlib.contextmanager
-    def opened(self, shard: int, block: object = None, afresh: bool = False) -> Iterator[Read]:
-        """Opened for each batch: that costs microseconds, and any number of shards then needs one descriptor."""
-        descriptor = os.open(self.shard_paths[shard], os.O_RDONLY)
-        try:
-            yield lambda offset, length: os.pread(descriptor, length, offset)
-        finally:
-            os.close(descriptor)
+    def opened(self, block: Block, afresh: bool) -> Iterator[Read]:
+        with self.shard_paths[block.shard].open("rb", buffering=0) as file:
+            yield lambda memory, offset: os.preadv(file.fileno(), [memory], offset)
+
+
+class NativeFiles(LocalFiles):
+    """For loaders, which share the GIL with a trainer. Converting and inspecting do without Numba."""
+
+    def __init__(self, folder: Path) -> None:
+        from gses_stream.store.native import read_runs
+
+        super().__init__(folder)
+        self._read_runs = read_runs
+        paths = np.array([os.fsencode(path) + b"\0" for path in self.shard_paths], np.bytes_)
+        self._c_paths = paths.view(np.uint8).reshape(-1, paths.itemsize)
+
+    def read_at_once(self, buffer: Content, shards: Numbers, runs: Runs) -> bool:
+        """Shards are opened in turn for each batch: that costs microseconds, and needs one descriptor."""
+        shards = shards[runs.owners]
+        return bool(self._read_runs(buffer, self._c_paths, shards.argsort(kind="stable"), shards, *runs[1:]))

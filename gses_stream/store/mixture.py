@@ -1,6 +1,5 @@
 """The datasets of one loader, each repeated a whole number of times, under one numbering and one class map."""
 
-import bisect
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
@@ -9,12 +8,13 @@ import numpy as np
 
 from gses_stream.errors import OptionError, SampleError
 from gses_stream.frames import Window
-from gses_stream.store import layout
 from gses_stream.store.class_maps import joined_classes, labels_in
-from gses_stream.store.reader import Content, Dataset, Numbers, Rows
+from gses_stream.store.reader import Dataset, Rows
 from gses_stream.store.records import Id
+from gses_stream.store.runs import Content, Numbers
 
 _Value = TypeVar("_Value")
+_Places = Numbers | slice
 _SCANNED_AT_ONCE = 2**18
 
 
@@ -39,6 +39,7 @@ class Mixture:
         self.classes: list[dict[str, Any]] = joined_classes(maps) if len(maps) > 1 else maps[0]
         self._labels = [self._labels_of(each) for each in datasets]
         self._starts = np.cumsum([0, *(len(each) * count for each, count in zip(datasets, repeats, strict=True))])
+        self._lengths, self._grids = np.array([(len(each), each.grid) for each in datasets]).T
         self.fingerprint = " + ".join(
             each.fingerprint + f" x {count}" * (count > 1) for each, count in zip(datasets, repeats, strict=True)
         )
@@ -57,39 +58,42 @@ class Mixture:
     def __len__(self) -> int:
         return int(self._starts[-1])
 
-    def _locate(self, number: int) -> tuple[int, int]:
-        part = bisect.bisect_right(self._starts, number) - 1  # type: ignore[call-overload, unused-ignore]
-        return part, int(number - self._starts[part]) % len(self.datasets[part])
-
-    def _parts(self, numbers: Sequence[int] | Numbers) -> Iterator[tuple[int, Numbers, Numbers]]:
-        """Each dataset that has some of the samples, their places among `numbers`, and its own numbers for them."""
+    def _locate(self, numbers: int | Sequence[int] | Numbers) -> tuple[Any, Any]:
+        """Each sample's dataset, or one for them all, and that dataset's own number for the sample."""
         numbers = np.asarray(numbers, np.intp)
         if len(self.datasets) == 1:
-            yield 0, np.arange(len(numbers)), numbers % len(self.datasets[0])
-            return
+            return 0, numbers % self._lengths[0]
         parts = self._starts.searchsorted(numbers, "right") - 1
-        for part in np.unique(parts).tolist():
-            places = np.flatnonzero(parts == part)
-            yield part, places, (numbers[places] - self._starts[part]) % len(self.datasets[part])
+        return parts, (numbers - self._starts[parts]) % self._lengths[parts]
 
-    def first_number(self, number: int) -> int:
-        """The number that the same sample has in its dataset's first repeat."""
-        part, own = self._locate(number)
-        return int(self._starts[part]) + own
+    def _parts(self, numbers: Sequence[int] | Numbers) -> list[tuple[int, _Places, Numbers]]:
+        """Each dataset that has some of the samples, their places among `numbers`, and its own numbers for them."""
+        parts, own = self._locate(numbers)
+        if len(self.datasets) == 1 or not len(own):
+            return [(0, slice(None), own)]
+        return [(part, places := np.flatnonzero(parts == part), own[places]) for part in np.unique(parts).tolist()]
+
+    def first_numbers(self, numbers: Sequence[int] | Numbers) -> Numbers:
+        """The numbers that the same samples have in their datasets' first repeats."""
+        parts, own = self._locate(numbers)
+        return np.asarray(self._starts[parts] + own)
 
     def _renumbered(self, part: int, error: SampleError) -> SampleError:
         return SampleError(str(error), int(self._starts[part]) + error.number)
 
     def _listed(
-        self, numbers: Sequence[int] | Numbers, get: Callable[[Dataset, Numbers], list[_Value]]
+        self, numbers: Sequence[int] | Numbers, get: Callable[[Dataset, Numbers, _Places], list[_Value]]
     ) -> list[_Value]:
         values: list[Any] = [None] * len(numbers)
         for part, places, own in self._parts(numbers):
             try:
-                for place, value in zip(places.tolist(), get(self.datasets[part], own), strict=True):
-                    values[place] = value
+                own_values = get(self.datasets[part], own, places)
             except SampleError as error:
                 raise self._renumbered(part, error) from error.__cause__
+            if isinstance(places, slice):
+                return own_values
+            for place, value in zip(places.tolist(), own_values, strict=True):
+                values[place] = value
         return values
 
     def rows(self, numbers: Sequence[int] | Numbers, side: int = 0) -> Rows:
@@ -104,38 +108,38 @@ class Mixture:
 
     def names(self, numbers: Sequence[int] | Numbers, side: int = 0) -> list[tuple[Id, str]]:
         """Each sample's image id and source file."""
-        return self._listed(numbers, lambda dataset, own: dataset.names(own, side))
+        return self._listed(numbers, lambda dataset, own, _: dataset.names(own, side))
 
     def read_members(self, numbers: Sequence[int] | Numbers, field: str = "image") -> list[Content]:
         """`field` is "image" or "labels". The labels list a sample's annotations in the order of its objects."""
-        return self._listed(numbers, lambda dataset, own: dataset.read_members(own, field))
+        return self._listed(numbers, lambda dataset, own, _: dataset.read_members(own, field))
 
     def objects_of(self, numbers: Sequence[int] | Numbers) -> tuple[Rows, Numbers]:
         """The objects of all these samples in their order, and for each its sample's place among them."""
-        groups, owners = [np.empty(0, layout.OBJECT)], [np.arange(0)]
+        if len(self.datasets) == 1:
+            return self.datasets[0].objects_of(self._locate(numbers)[1])
+        groups, owners = [], []
         for part, places, own in self._parts(numbers):
             objects, own_owners = self.datasets[part].objects_of(own)
             objects["label"] = self._labels[part][objects["label"]]
             groups.append(objects)
-            owners.append(places[own_owners])
-        if len(groups) == 2:
-            return groups[1], owners[1]
+            owners.append(np.arange(len(numbers))[places][own_owners])
         order = np.concatenate(owners).argsort(kind="stable")
-        return np.concatenate(groups)[order], np.concatenate(owners)[order]
+        return np.concatenate(groups).take(order), np.concatenate(owners)[order]
 
-    def covering(self, number: int, window: Window, height: int, width: int) -> Window:
-        return self.datasets[self._locate(number)[0]].covering(window, height, width)
+    def covering(self, numbers: Sequence[int] | Numbers, windows: Window, heights: Numbers, widths: Numbers) -> Window:
+        """The least of each image of these sizes that can be decoded alone, and that holds its window."""
+        return windows.grown(0, self._grids[self._locate(numbers)[0]], heights, widths)
 
-    def read_window(self, number: int, side: int, window: Window) -> Content:
-        part, own = self._locate(number)
-        try:
-            return self.datasets[part].read_window(own, side, window)
-        except SampleError as error:
-            raise self._renumbered(part, error) from error.__cause__
+    def read_windows(self, numbers: Sequence[int] | Numbers, sides: Numbers, windows: Window) -> list[Content]:
+        """An image file for each of the windows that `covering` gave."""
+        return self._listed(
+            numbers, lambda dataset, own, places: dataset.read_windows(own, sides[places], windows.take(places))
+        )
 
     def fault(self, number: int, reason: object, side: int = 0) -> SampleError:
         part, own = self._locate(number)
-        return self._renumbered(part, self.datasets[part].fault(own, reason, side))
+        return self._renumbered(part, self.datasets[part].fault(int(own), reason, side))
 
     def check_index(self) -> None:
         for dataset in self.datasets:

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from gses_stream import limits, options
 from gses_stream.errors import OptionError
 from gses_stream.remote import Remote
-from gses_stream.store.files import Files, LocalFiles
+from gses_stream.store.files import Files, LocalFiles, NativeFiles
 from gses_stream.store.mixture import Mixture
 from gses_stream.store.reader import Dataset
 
@@ -15,7 +15,7 @@ Place = str | os.PathLike[str]
 Shards = Place | Sequence[Place] | Mapping[str, int] | Mapping[os.PathLike[str], int]
 
 
-def open_files(place: object, remote: Remote | None = None) -> Files:
+def open_files(place: object, remote: Remote | None = None, local: type[LocalFiles] = LocalFiles) -> Files:
     if isinstance(place, str) and "://" in place:
         from gses_stream.store.remote import RemoteFiles
 
@@ -24,7 +24,7 @@ def open_files(place: object, remote: Remote | None = None) -> Files:
         raise OptionError(f"shards must be a path or a URL, a list of them or a dict, not a {type(place).__name__}")
     if re.match(r"\s*\w{2,}:/", os.fspath(place)) and not os.path.exists(place):  # noqa: PTH110
         raise OptionError("a URL needs two slashes after its colon. Give it as a str, since a Path drops one")
-    return LocalFiles(options.path("shards", place))
+    return local(options.path("shards", place))
 
 
 def open_shards(shards: object, remote: Remote | None) -> Mixture:
@@ -35,7 +35,7 @@ def open_shards(shards: object, remote: Remote | None) -> Mixture:
     if not parts:
         raise OptionError("shards names no dataset")
     repeats = [options.whole("a dataset's number of repeats", count, 1) for _, count in parts]
-    datasets = [Dataset(open_files(place, remote)) for place, _ in parts]
+    datasets = [Dataset(open_files(place, remote, NativeFiles)) for place, _ in parts]
     if (total := sum(len(each) * count for each, count in zip(datasets, repeats, strict=True))) > limits.MAX_SAMPLES:
         raise OptionError(
             f"the shards have {total:,} samples with their repeats, and the limit is {limits.MAX_SAMPLES:,}"

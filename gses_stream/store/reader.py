@@ -1,13 +1,10 @@
 """Reads the samples of one dataset by their numbers."""
 
-import contextlib
 import functools
-import itertools
 import mmap
 import os
 import weakref
-from collections.abc import Callable
-from typing import Any, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import msgspec
 import numpy as np
@@ -16,14 +13,16 @@ from numpy.typing import NDArray
 from gses_stream.errors import DataError, SampleError
 from gses_stream.frames import Window
 from gses_stream.store import layout, tiles
-from gses_stream.store.files import Block, Files, LocalFiles, Read, block_count
+from gses_stream.store.files import Block, Files, block_count
 from gses_stream.store.records import Id
+from gses_stream.store.runs import Content, Numbers, Runs, bounds_of, ranges, split
 
 Rows = NDArray[np.void]
-Numbers = NDArray[np.intp]
-Content = NDArray[np.uint8]
 _RESIDENT_INDEX_BYTES = 32 * 10**6
-_NAME = msgspec.json.Decoder(tuple[Id, str])
+_NAMES = msgspec.json.Decoder(list[tuple[Id, str]])
+_WIDER_THAN_ANY_IMAGE = 2**32
+_BAD_MEMBER = "its checksum is wrong, so the shard is damaged or was replaced"
+_BAD_TILE = "a tile's checksum is wrong, so the shard is damaged"
 
 
 class _Map(NamedTuple):
@@ -38,21 +37,10 @@ def _file_state(file: BinaryIO) -> tuple[int, int]:
     return state.st_size, state.st_mtime_ns
 
 
-def _verified(offset: int, size: int, checksum: int, read: Read) -> bytes:
-    content = read(offset, size)
-    if layout.checksum(content) != checksum:
-        raise OSError("its checksum is wrong, so the shard is damaged or was replaced")
-    return content
-
-
-def _read_together(files: LocalFiles, shards: list[int], members: list[tuple[int, int, int]]) -> list[Content]:
-    """Opens each shard once, which halves the cost of a small image."""
-    contents: list[Any] = [None] * len(shards)
-    for shard, places in itertools.groupby(sorted(range(len(shards)), key=shards.__getitem__), shards.__getitem__):
-        with files.opened(shard) as read:
-            for place in places:
-                contents[place] = np.frombuffer(_verified(*members[place], read), np.uint8)
-    return contents
+class _Batch(NamedTuple):
+    numbers: Numbers
+    sides: Numbers
+    shards: Numbers
 
 
 class Dataset:
@@ -63,6 +51,8 @@ class Dataset:
         # The rows of each sample's image, and then those of any clean one.
         self.sides = [self.samples, *([self._map_index(layout.PAIRS_FILE)] if self.manifest.task == "pairs" else [])]
         self._tilings = self._map_index(layout.TILES_FILE) if self.manifest.storage == "tiles" else None
+        # Windows on this grid can be decoded alone.
+        self.grid = _WIDER_THAN_ANY_IMAGE if self._tilings is None else tiles.SIDE
         # These two files cover every member's checksum.
         covering = layout.SAMPLES_FILE, layout.PAIRS_FILE
         self.fingerprint = "".join(self.manifest.index.get(name, "") for name in covering)
@@ -96,18 +86,14 @@ class Dataset:
 
     def names(self, numbers: Numbers, side: int = 0) -> list[tuple[Id, str]]:
         """Each sample's image id and source file."""
-        names = self._names.data
-        return [
-            _NAME.decode(names[start : start + count])
-            for start, count in self.sides[side].take(numbers)["name"].tolist()
-        ]
+        names, spans = self._names.data, self.sides[side].take(numbers)["name"].tolist()
+        return _NAMES.decode(b"[%b]" % b",".join([names[start : start + count] for start, count in spans]))
 
     def objects_of(self, numbers: Numbers) -> tuple[Rows, Numbers]:
         """The objects of all these samples, and for each its sample's place among them."""
         spans = self.samples.take(numbers)["objects"]
         starts, counts = spans["start"].astype(np.intp), spans["count"].astype(np.intp)
-        owners = np.arange(len(numbers)).repeat(counts)
-        return self.objects.take(np.arange(len(owners)) + (starts - (counts.cumsum() - counts))[owners]), owners
+        return self.objects.take(ranges(starts, counts)), np.arange(len(numbers)).repeat(counts)
 
     @functools.cached_property
     def block_starts(self) -> Numbers:
@@ -139,52 +125,69 @@ class Dataset:
             except OSError as error:
                 raise self.fault(int(self.shard_starts[shard]), error) from error
 
-    def _read(self, number: int, shard: int, side: int, take: Callable[[Read], bytes], afresh: bool = False) -> Content:
-        def block() -> Block:
-            return self.block(int(self.block_starts.searchsorted(number, "right")) - 1)
+    def _read(self, batch: _Batch, buffer: Content, runs: Runs, complaint: str) -> None:
+        if self.files.read_at_once(buffer, batch.shards, runs):
+            return
+        memory, (owners, offsets, places, firsts, bounds, checksums) = buffer.data, [each.tolist() for each in runs]
 
-        try:
-            with self.files.opened(shard, block, afresh) as read:
-                return np.frombuffer(take(read), np.uint8)
-        except OSError as error:
-            if self.files.is_remote and not afresh:  # the fault may be the transfer's or the cache's
-                return self._read(number, shard, side, take, afresh=True)
-            raise self.fault(number, error, side) from error
+        def read_block(block: Block, its_runs: list[int], afresh: bool) -> None:
+            run = its_runs[0]
+            try:
+                with self.files.opened(block, afresh) as read:
+                    for run in its_runs:
+                        first, end = firsts[run], firsts[run + 1]
+                        shift = places[run] - bounds[first]
+                        if read(memory[places[run] : shift + bounds[end]], offsets[run]) < bounds[end] - bounds[first]:
+                            raise OSError(complaint)
+                        for span in range(first, end):
+                            content = memory[shift + bounds[span] : shift + bounds[span + 1]]
+                            if layout.checksum(content) != checksums[span]:
+                                raise OSError(complaint)
+            except OSError as error:
+                if self.files.is_remote and not afresh:  # the fault may be the transfer's or the cache's
+                    return read_block(block, its_runs, afresh=True)
+                raise self.fault(int(batch.numbers[owners[run]]), error, batch.sides[owners[run]]) from error
 
-    def read_members(self, numbers: Numbers, field: str = "image") -> list[Content]:
+        block_ends = self.block_starts.searchsorted(batch.numbers, "right").tolist()
+        runs_of_blocks: dict[int, list[int]] = {}
+        for run, owner in enumerate(owners):
+            runs_of_blocks.setdefault(block_ends[owner] - 1, []).append(run)
+        for place, its_runs in runs_of_blocks.items():
+            read_block(self.block(place), its_runs, afresh=False)
+
+    def _read_end_to_end(self, batch: _Batch, members: Rows) -> tuple[Content, Numbers]:
+        bounds, each = bounds_of(members["bytes"]), np.arange(len(members) + 1)
+        buffer, offsets = np.empty(bounds[-1], np.uint8), members["offset"].astype(np.intp)
+        self._read(
+            batch, buffer, Runs(each[:-1], offsets, bounds[:-1], each, bounds, members["xxh3"].copy()), _BAD_MEMBER
+        )
+        return buffer, bounds
+
+    def read_members(self, numbers: Numbers, field: str = "image", side: int = 0) -> list[Content]:
         """`field` is "image" or "labels"."""
         rows = self.samples.take(numbers)
-        shards, members = rows["shard"].tolist(), rows[field].tolist()
-        if isinstance(self.files, LocalFiles):
-            with contextlib.suppress(OSError):  # one by one, the sample at fault is found
-                return _read_together(self.files, shards, members)
-        return [
-            self._read(number, shard, 0, functools.partial(_verified, *member))
-            for number, shard, member in zip(numbers.tolist(), shards, members, strict=True)
-        ]
+        batch = _Batch(numbers, np.full(len(numbers), side), rows["shard"].astype(np.intp))
+        return split(*self._read_end_to_end(batch, (self.sides[side].take(numbers) if side else rows)[field]))
 
-    def covering(self, window: Window, height: int, width: int) -> Window:
-        """The least of an image of this size that can be decoded alone, and that holds `window`."""
-        return Window(0, 0, height, width) if self._tilings is None else window.grown(0, tiles.SIDE, height, width)
-
-    def read_whole(self, number: int, side: int) -> Content:
-        member = self.sides[side]["image"][number].item()
-        return self._read(number, int(self.samples["shard"][number]), side, functools.partial(_verified, *member))
-
-    def read_window(self, number: int, side: int, window: Window) -> Content:
-        """An image file of a window that `covering` gave."""
-        row = self.sides[side][number]
-        if self._tilings is None or window == (0, 0, row["height"], row["width"]):
-            return self.read_whole(number, side)
-        shard, member = int(self.samples["shard"][number]), row["image"].item()
-        table, channels, bits = self._tilings[number * len(self.sides) + side].item()
-
-        def cut(read: Read) -> bytes:
-            def read_within(offset: int, length: int) -> bytes:
-                return read(member[0] + offset, length)
-
-            return tiles.cut(
-                _verified(table[0], table[1], table[2], read), read_within, int(row["width"]), channels, bits, window
-            )
-
-        return self._read(number, shard, side, cut)
+    def read_windows(self, numbers: Numbers, sides: Numbers, windows: Window) -> list[Content]:
+        """An image file for each of these windows, which lie on the grid."""
+        first, last = self.samples.take(numbers), self.sides[-1].take(numbers)
+        batch = _Batch(numbers, sides, first["shard"].astype(np.intp))
+        images = np.where(sides, last["image"], first["image"])
+        if self._tilings is None:
+            return split(*self._read_end_to_end(batch, images))
+        heights, widths = (np.where(sides, last[name], first[name]).astype(np.intp) for name in ("height", "width"))
+        whole = (windows.height == heights) & (windows.width == widths)
+        if whole.all():
+            return split(*self._read_end_to_end(batch, images))
+        if whole.any():
+            groups = [
+                iter(self.read_windows(numbers[chosen], sides[chosen], windows.take(chosen)))
+                for chosen in (~whole, whole)
+            ]
+            return [next(groups[is_whole]) for is_whole in whole.tolist()]
+        tilings = self._tilings.take(numbers * len(self.sides) + sides)
+        tables = self._read_end_to_end(batch, tilings["table"])
+        cut = tiles.Cut(*tables, images["offset"].astype(np.intp), widths, windows)
+        self._read(batch, cut.buffer, cut.runs, _BAD_TILE)
+        return cut.files(tilings["channels"], tilings["bits"])

@@ -7,7 +7,7 @@ import os
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from gses_stream.errors import DataError
@@ -125,19 +125,19 @@ class RemoteFiles(Files):
         yield content
 
     @contextlib.contextmanager
-    def opened(self, shard: int, block: Callable[[], Block], afresh: bool) -> Iterator[Read]:
-        key = self._block_key(span := block())
-        if afresh and span not in self._refetched:
-            self._refetched.add(span)
+    def opened(self, block: Block, afresh: bool) -> Iterator[Read]:
+        key = self._block_key(block)
+        if afresh and block not in self._refetched:
+            self._refetched.add(block)
             self.cache.drop(key)
         try:
-            file = self.cache.open(key, lambda: self._pieces(span), self._patience)
+            file = self.cache.open(key, lambda: self._pieces(block), self._patience)
         except _LostError:
             raise
         except OSError as error:  # not the sample's fault, so never a reason to replace it
             raise DataError(f"cannot write to the cache {self.cache.folder}: {error}") from error
         with file:
-            yield lambda offset, length: os.pread(file.fileno(), length, offset - span.start)
+            yield lambda memory, offset: os.preadv(file.fileno(), [memory], offset - block.start)
 
     def expect(self, blocks: Sequence[Block]) -> None:
         """Keep these from eviction, and fetch in the background those that are not there, the first ones first."""

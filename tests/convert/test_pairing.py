@@ -16,7 +16,6 @@ from PIL import Image
 import gses_stream as gs
 from gses_stream.cli.main import main
 from gses_stream.convert.pairs.names import match
-from gses_stream.frames import Window
 from gses_stream.store import tiles
 
 SEQUENCES = [(sequence, frame) for sequence in ("GOPR0384_11_00", "GOPR0385_11_01") for frame in (1, 2, 10)]
@@ -263,15 +262,8 @@ def test_other_tools_read_paired_shards(tmp_path):
     np.testing.assert_array_equal(Image.open(io.BytesIO(sample["clean.tiff"])), tiled.clean["0.png"])
 
 
-@given(
-    st.integers(1, 200), st.integers(1, 200), st.sampled_from([1, 3]), st.sampled_from([np.uint8, np.uint16]), st.data()
-)
-def test_tiles_and_their_windows_are_lossless_tiff_files(height, width, channels, dtype, data):
+@given(st.integers(1, 200), st.integers(1, 200), st.sampled_from([1, 3]), st.sampled_from([np.uint8, np.uint16]))
+def test_tiles_are_lossless_tiff_files(height, width, channels, dtype):
     image = noise(height, width, dtype=dtype)[..., :channels]
-    content, tiling = tiles.encode(image)
+    content, _ = tiles.encode(image)
     np.testing.assert_array_equal(tifffile.imread(io.BytesIO(content)).reshape(image.shape), image)
-    corner = data.draw(st.integers(0, height - 1)), data.draw(st.integers(0, width - 1))
-    window = Window(*corner, 1, 1).grown(data.draw(st.integers(0, 50)), tiles.SIDE, height, width)
-    table = content[tiles.TABLE_AT :][: tiling.table_bytes]
-    part = tiles.cut(table, lambda offset, length: content[offset : offset + length], width, *tiling[:2], window)
-    np.testing.assert_array_equal(tifffile.imread(io.BytesIO(part)).ravel(), image[window.slices].ravel())

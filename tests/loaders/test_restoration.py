@@ -198,9 +198,9 @@ def test_both_storages_yield_the_same_pixels(datasets):
 
 
 def test_several_crops_come_from_one_decoding_and_tiles_are_read_sparingly(tmp_path, monkeypatch):
-    sizes, read_window = [], Dataset.read_window
+    sizes, read_windows = [], Dataset.read_windows
     monkeypatch.setattr(
-        Dataset, "read_window", lambda *args: sizes.append(len(content := read_window(*args))) or content
+        Dataset, "read_windows", lambda *args: sizes.extend(map(len, contents := read_windows(*args))) or contents
     )
     for storage, reads, most in [("original", 2, 10**6), ("tiles", 8, 5 * 64 * 64 * 3)]:
         pairs = Pairs(tmp_path / storage, [(500, 600)], storage=storage)

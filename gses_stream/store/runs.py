@@ -1,0 +1,39 @@
+"""What a batch needs from the shards, as arrays, so that one call can read it."""
+
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Numbers = NDArray[np.intp]
+Content = NDArray[np.uint8]
+
+
+class Runs(NamedTuple):
+    """A span has a checksum of its own. A run is adjacent spans, which are read as one."""
+
+    owners: Numbers  # the place of each run's sample in the batch
+    offsets: Numbers  # in the shard
+    places: Numbers  # in the buffer
+    first_spans: Numbers  # of each run, and then the number of spans
+    span_bounds: Numbers  # were all the spans put end to end
+    checksums: NDArray[np.uint64]
+
+
+def bounds_of(lengths: NDArray[np.integer]) -> Numbers:
+    """Where each of these lengths starts when they are put end to end, and then their sum."""
+    bounds = np.zeros(len(lengths) + 1, np.intp)
+    bounds[1:] = lengths
+    return np.add.accumulate(bounds)
+
+
+def ranges(starts: Numbers, counts: Numbers, step: int = 1) -> Numbers:
+    """The values of a range from each start, one range after another."""
+    bounds = step * bounds_of(counts)
+    values: Numbers = (starts - bounds[:-1]).repeat(counts)
+    return values + np.arange(0, bounds[-1], step)
+
+
+def split(buffer: Content, bounds: Numbers) -> list[Content]:
+    return [buffer[start:end] for start, end in itertools.pairwise(bounds.tolist())]
