@@ -1,0 +1,1 @@
+"""The labels of a whole batch at once."""
