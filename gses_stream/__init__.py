@@ -7,31 +7,28 @@ from gses_stream.errors import DataError, GsesError, OptionError, SetupError
 
 if TYPE_CHECKING:
     from gses_stream import dali, recipes
-    from gses_stream.augment.boxes import BoxFilter
-    from gses_stream.augment.colour import HSVJitter, PhotometricDistort
-    from gses_stream.augment.composing import OneOf
-    from gses_stream.augment.copy_blend import CopyBlend, CutBlur, Cutout
-    from gses_stream.augment.corrupt import corrupt
-    from gses_stream.augment.cropping import FixedCrop, IoUCrop, PadCrop, RandomCrop, ZoomOut
-    from gses_stream.augment.distort import Corrupt, Distort
-    from gses_stream.augment.flip import Flip, QuarterTurn, VerticalFlip
-    from gses_stream.augment.gses import GSES
-    from gses_stream.augment.mixing import MixUp, Mosaic
-    from gses_stream.augment.output import Output
-    from gses_stream.augment.scaling import Affine, Resize, ScaleJitter
     from gses_stream.convert.api import convert, write_shards
     from gses_stream.convert.examples import Example
-    from gses_stream.distortions import DISTORTIONS, HELD_OUT_DISTORTIONS
+    from gses_stream.distortions.catalogue import DISTORTIONS, HELD_OUT_DISTORTIONS
     from gses_stream.evaluate.results import Robustness
     from gses_stream.evaluate.run import robustness
     from gses_stream.inspection import info, verify
+    from gses_stream.labels.selection import Labels
     from gses_stream.loaders.classification import ClassificationLoader
     from gses_stream.loaders.detection import DetectionLoader
-    from gses_stream.loaders.detection_formats import Batch
-    from gses_stream.loaders.grouping import AspectGroups
+    from gses_stream.loaders.formats import Batch
     from gses_stream.loaders.restoration import RestorationLoader
-    from gses_stream.loaders.selection import Labels
+    from gses_stream.ops.choosing import AspectGroups, BoxFilter
+    from gses_stream.ops.colour import HSVJitter, PhotometricDistort
+    from gses_stream.ops.cropping import FixedCrop, IoUCrop, PadCrop, RandomCrop, ZoomOut
+    from gses_stream.ops.distorting import GSES, Corrupt, Distort, corrupt
+    from gses_stream.ops.flips import Flip, QuarterTurn, VerticalFlip
+    from gses_stream.ops.mixing import MixUp, Mosaic
+    from gses_stream.ops.operator import OneOf, Operator
+    from gses_stream.ops.patches import CopyBlend, CutBlur, Cutout
+    from gses_stream.ops.scaling import Affine, Resize, ScaleJitter
     from gses_stream.remote import Remote
+    from gses_stream.render.output import Output
 
 __all__ = [
     "DISTORTIONS",
@@ -59,6 +56,7 @@ __all__ = [
     "MixUp",
     "Mosaic",
     "OneOf",
+    "Operator",
     "OptionError",
     "Output",
     "PadCrop",
@@ -85,43 +83,44 @@ __all__ = [
 
 # Imported on first use, so that converting shards loads neither torch nor DALI.
 _HOMES = {
-    "Affine": "augment.scaling",
-    "AspectGroups": "loaders.grouping",
-    "Batch": "loaders.detection_formats",
-    "BoxFilter": "augment.boxes",
+    "Affine": "ops.scaling",
+    "AspectGroups": "ops.choosing",
+    "Batch": "loaders.formats",
+    "BoxFilter": "ops.choosing",
     "ClassificationLoader": "loaders.classification",
-    "CopyBlend": "augment.copy_blend",
-    "Corrupt": "augment.distort",
-    "CutBlur": "augment.copy_blend",
-    "Cutout": "augment.copy_blend",
-    "DISTORTIONS": "distortions",
+    "CopyBlend": "ops.patches",
+    "Corrupt": "ops.distorting",
+    "CutBlur": "ops.patches",
+    "Cutout": "ops.patches",
+    "DISTORTIONS": "distortions.catalogue",
     "DetectionLoader": "loaders.detection",
-    "Distort": "augment.distort",
+    "Distort": "ops.distorting",
     "Example": "convert.examples",
-    "FixedCrop": "augment.cropping",
-    "Flip": "augment.flip",
-    "GSES": "augment.gses",
-    "HELD_OUT_DISTORTIONS": "distortions",
-    "HSVJitter": "augment.colour",
-    "IoUCrop": "augment.cropping",
-    "Labels": "loaders.selection",
-    "MixUp": "augment.mixing",
-    "Mosaic": "augment.mixing",
-    "OneOf": "augment.composing",
-    "Output": "augment.output",
-    "PadCrop": "augment.cropping",
-    "PhotometricDistort": "augment.colour",
-    "QuarterTurn": "augment.flip",
-    "RandomCrop": "augment.cropping",
+    "FixedCrop": "ops.cropping",
+    "Flip": "ops.flips",
+    "GSES": "ops.distorting",
+    "HELD_OUT_DISTORTIONS": "distortions.catalogue",
+    "HSVJitter": "ops.colour",
+    "IoUCrop": "ops.cropping",
+    "Labels": "labels.selection",
+    "MixUp": "ops.mixing",
+    "Mosaic": "ops.mixing",
+    "OneOf": "ops.operator",
+    "Operator": "ops.operator",
+    "Output": "render.output",
+    "PadCrop": "ops.cropping",
+    "PhotometricDistort": "ops.colour",
+    "QuarterTurn": "ops.flips",
+    "RandomCrop": "ops.cropping",
     "Remote": "remote",
-    "Resize": "augment.scaling",
+    "Resize": "ops.scaling",
     "RestorationLoader": "loaders.restoration",
     "Robustness": "evaluate.results",
-    "ScaleJitter": "augment.scaling",
-    "VerticalFlip": "augment.flip",
-    "ZoomOut": "augment.cropping",
+    "ScaleJitter": "ops.scaling",
+    "VerticalFlip": "ops.flips",
+    "ZoomOut": "ops.cropping",
     "convert": "convert.api",
-    "corrupt": "augment.corrupt",
+    "corrupt": "ops.distorting",
     "info": "inspection",
     "robustness": "evaluate.run",
     "verify": "inspection",

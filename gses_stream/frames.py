@@ -4,6 +4,8 @@ from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
 
+from gses_stream.columns import pick
+
 _Image = TypeVar("_Image")
 Pixels: TypeAlias = Any  # an int, or an int64 array with a value for each of several windows
 UPRIGHT = 1  # EXIF's orientation for an image that is stored as it is displayed
@@ -36,48 +38,35 @@ class Window(NamedTuple):
 
 
 class Orientation(NamedTuple):
-    """First the transposition, then the two mirrors."""
+    """First the transposition, then the two mirrors. A field may be an array, for a batch's orientations."""
 
-    transposed: bool = False
-    upside_down: bool = False
-    mirrored: bool = False
+    transposed: Any = False
+    upside_down: Any = False
+    mirrored: Any = False
 
     @classmethod
-    def of_exif(cls, tag: int) -> Self:
-        return cls(tag >= 5, tag in (3, 4, 7, 8), tag in (2, 3, 6, 7))
+    def of_exif(cls, tag: Any) -> Self:
+        return cls(tag >= 5, (tag + 1) % 4 < 2, tag % 4 >= 2)
 
-    def turned(self, quarters: int) -> "Orientation":
-        """Followed by anticlockwise quarter turns."""
-        transposed, upside_down, mirrored = self
-        for _ in range(quarters):
-            transposed, upside_down, mirrored = not transposed, not mirrored, upside_down
-        return Orientation(transposed, upside_down, mirrored)
+    @classmethod
+    def of_turns(cls, quarters: Any) -> Self:
+        """Anticlockwise, from 0 to 3."""
+        return cls(quarters % 2 == 1, (quarters + 1) % 4 >= 2, quarters >= 2)
 
     def inverse(self) -> "Orientation":
-        return Orientation(True, self.mirrored, self.upside_down) if self.transposed else self
+        swaps = self.transposed & (self.upside_down ^ self.mirrored)
+        return Orientation(self.transposed, self.upside_down ^ swaps, self.mirrored ^ swaps)
 
-    def size(self, height: int, width: int) -> tuple[int, int]:
-        return (width, height) if self.transposed else (height, width)
+    def size(self, height: Pixels, width: Pixels) -> tuple[Pixels, Pixels]:
+        return pick(self.transposed, width, height), pick(self.transposed, height, width)
 
     def view(self, image: _Image) -> _Image:
         """Of a NumPy or CuPy image."""
         swapped = image.swapaxes(0, 1) if self.transposed else image  # type: ignore[attr-defined]
         return swapped[:: -1 if self.upside_down else 1, :: -1 if self.mirrored else 1]  # type: ignore[index, no-any-return]
 
-    def walk(self, height: int, width: int, row_step: int, column_step: int) -> tuple[int, int, int]:
+    def walk(self, height: Pixels, width: Pixels, row_step: Pixels, column_step: Pixels) -> tuple[Pixels, ...]:
         """The first value's place and the two steps that read a flat image of this size and these steps this way."""
-        (height, width), (row_step, column_step) = self.size(height, width), self.size(row_step, column_step)
-        start = 0
-        if self.upside_down:
-            start, row_step = (height - 1) * row_step, -row_step
-        if self.mirrored:
-            start, column_step = start + (width - 1) * column_step, -column_step
-        return start, row_step, column_step
-
-    def move(self, window: Window, height: int, width: int) -> Window:
-        """Where a window of an image of this size comes to lie."""
-        height, width = self.size(height, width)
-        (top, left), (tall, wide) = self.size(window.top, window.left), self.size(window.height, window.width)
-        return Window(
-            height - top - tall if self.upside_down else top, width - left - wide if self.mirrored else left, tall, wide
-        )
+        (height, width), (down, across) = self.size(height, width), self.size(row_step, column_step)
+        start = self.upside_down * (height - 1) * down + self.mirrored * (width - 1) * across
+        return start, pick(self.upside_down, -down, down), pick(self.mirrored, -across, across)

@@ -44,7 +44,7 @@ class Use(IntEnum):
     PAD_CROP = 31
 
 
-def _scramble(key: Any) -> Any:
+def split_mix(key: Any) -> Any:
     """SplitMix64 (Steele, Lea and Flood, 2014) of an int or of an array. It is one to one."""
     key = (key + 0x9E3779B97F4A7C15) & _MASK
     key = ((key ^ (key >> 30)) * 0xBF58476D1CE4E5B9) & _MASK
@@ -52,10 +52,17 @@ def _scramble(key: Any) -> Any:
     return key ^ (key >> 31)
 
 
-def derive(seed: AnyKeys, *position: int) -> AnyKeys:
+def _scramble(key: Any) -> Any:
+    if isinstance(key, np.ndarray) and key.shape == (1,):  # NumPy's calls would take five times as long
+        return np.array([split_mix(int(key[0]))], np.uint64)
+    return split_mix(key)
+
+
+def derive(seed: AnyKeys, *position: Any) -> AnyKeys:
+    """With a batch's keys, a part of the position may be an array."""
     key: AnyKeys = _scramble(seed)
     for part in position:
-        key = _scramble(key ^ int(part))
+        key = _scramble(key ^ (part.astype(np.uint64) if isinstance(part, np.ndarray) else int(part)))
     return key
 
 
@@ -63,9 +70,13 @@ def derive_each(key: int, positions: NDArray[np.integer]) -> Keys:
     return np.asarray(_scramble(positions.astype(np.uint64) ^ np.uint64(key)))
 
 
+def fraction(key: Any) -> Any:
+    """A draw from the open interval (0, 1)."""
+    return ((key >> 12) + 0.5) / 2**52
+
+
 def uniform(key: int, positions: NDArray[np.integer]) -> NDArray[np.float64]:
-    """One draw from the open interval (0, 1) for each position."""
-    return ((derive_each(key, positions) >> 12).astype(np.float64) + 0.5) / 2**52
+    return np.asarray(fraction(derive_each(key, positions)))
 
 
 def _unscramble(keys: Keys) -> Keys:
@@ -90,7 +101,11 @@ def chance(key: int | Keys, probability: float) -> Any:
     return key < math.ceil(probability * 2**64)
 
 
-def below(key: AnyKeys, count: int) -> AnyKeys:
+def scaled(key: Any, count: Any) -> Any:
     """key * count >> 64, in halves that fit an array's 64 bits if the count fits 32."""
-    choice: AnyKeys = (key >> 32) * count + ((key & 0xFFFFFFFF) * count >> 32) >> 32
-    return choice
+    return (key >> 32) * count + ((key & 0xFFFFFFFF) * count >> 32) >> 32
+
+
+def below(key: int | Keys, count: Any) -> Any:
+    """A whole number from 0. With a batch's keys, `count` may be an array."""
+    return scaled(key, np.uint64(count)).view(np.int64) if isinstance(key, np.ndarray) else scaled(key, count)

@@ -5,7 +5,9 @@ import os
 from collections.abc import Collection, Iterable
 from numbers import Integral, Real
 from pathlib import Path
+from typing import Any
 
+from gses_stream import limits
 from gses_stream.errors import OptionError
 
 
@@ -62,6 +64,21 @@ def span(name: str, value: object, low: float, high: float) -> tuple[float, floa
     if least > most:
         raise OptionError(f"{name} must go from its least value to its greatest, not {value!r}")
     return least, most
+
+
+def size(name: str, value: object) -> tuple[int, int]:
+    height, width = (whole(name, side, 1, limits.MAX_LETTERBOX) for side in several(name, value, 2))
+    return height, width
+
+
+def colour(value: object) -> tuple[int, int, int]:
+    red, green, blue = (whole("fill", level, 0, 255) for level in several("fill", value, 3))
+    return red, green, blue
+
+
+def ends(settled: object) -> Any:
+    """A field that users may give as one number, once `settle` has made it a tuple."""
+    return settled
 
 
 def settle(frozen: object, **checked: object) -> None:

@@ -1,18 +1,17 @@
 """Lists of operators with the defaults that well-known detectors are trained with. Add `gs.GSES()` to any of them."""
 
 from gses_stream import options
-from gses_stream.augment.boxes import BoxFilter
-from gses_stream.augment.colour import HSVJitter, PhotometricDistort
-from gses_stream.augment.composing import Composable, OneOf
-from gses_stream.augment.cropping import FixedCrop, IoUCrop, RandomCrop, ZoomOut
-from gses_stream.augment.flip import Flip
-from gses_stream.augment.mixing import MixUp, Mosaic
-from gses_stream.augment.scaling import Affine, Resize, ScaleJitter
-from gses_stream.loaders.grouping import AspectGroups
+from gses_stream.ops.choosing import AspectGroups, BoxFilter
+from gses_stream.ops.colour import HSVJitter, PhotometricDistort
+from gses_stream.ops.cropping import FixedCrop, IoUCrop, RandomCrop, ZoomOut
+from gses_stream.ops.flips import Flip
+from gses_stream.ops.mixing import MixUp, Mosaic
+from gses_stream.ops.operator import OneOf, Operator
+from gses_stream.ops.scaling import Affine, Resize, ScaleJitter
 
 __all__ = ["detr", "rt_detr", "torchvision", "yolo"]
 
-Recipe = list[Composable | BoxFilter | AspectGroups]
+Recipe = list[Operator]
 _MULTISCALE = Resize(shorter=range(480, 801, 32), longer=1333)
 _TORCHVISION_FILL = (123, 117, 104)
 

@@ -16,7 +16,8 @@ os.environ |= {
     "NO_ALBUMENTATIONS_UPDATE": "1",
     "YOLO_OFFLINE": "1",
 }
-os.environ["PYTHONPATH"] = str(Path(__file__).with_name("support"))  # for the programs that tests start
+_TESTS = Path(__file__).parent
+os.environ["PYTHONPATH"] = f"{_TESTS.parent}:{_TESTS / 'support'}"  # for the programs that tests start
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )

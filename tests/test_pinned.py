@@ -12,7 +12,7 @@ def test_every_recording_has_its_case():
 @pytest.mark.parametrize("name", CASES)
 def test_a_loader_yields_the_pinned_samples(name, device):
     case = CASES[name]
-    assert_same(record(case, device)["steps"], recorded("loaders")[name]["steps"], case.levels, case.rare_levels)
+    case.assert_same(record(case, device)["steps"], recorded("loaders")[name]["steps"])
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -20,7 +20,7 @@ def test_a_pinned_state_yields_the_rest(name, device):
     case, pinned = CASES[name], recorded("loaders")[name]
     rest = pinned["steps"][case.saved_after :]
     assert rest
-    assert_same(resume(case, pinned["state"], device), rest, case.levels, case.rare_levels)
+    case.assert_same(resume(case, pinned["state"], device), rest)
 
 
 @pytest.mark.parametrize("name", CALLS)

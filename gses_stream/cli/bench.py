@@ -10,7 +10,7 @@ import torch
 
 import gses_stream as gs
 from gses_stream import options
-from gses_stream.distortions import SEVERITIES
+from gses_stream.distortions.record import SEVERITIES
 from gses_stream.loaders.base import LOADER_NAMES
 
 _STAGES = ("reading", "decoding", "augmenting")

@@ -10,6 +10,10 @@ from nvidia.dali import Pipeline, fn, tensors, types
 
 Encoded = list[NDArray[np.uint8]]
 _SMALL_FILE_BYTES = 2**13
+# nvImageCodec's codes 5 and 15 are its allocators' failures, and 21 is CUDA's.
+_NOT_THE_FILES_FAULT = re.compile(
+    r"Can't allocate|bad_alloc|CUDA (allocation|\w+ API)|nvImageCodec failure: '#(5|15|21)'"
+)
 
 
 def as_batch(files: Encoded) -> Any:
@@ -18,40 +22,48 @@ def as_batch(files: Encoded) -> Any:
     return tensors.TensorListCPU(list(map(tensors.TensorCPU, files)), contiguous=are_small)
 
 
-def _after_parsing(files: Any) -> Any:
-    """The same files, once their headers have passed.
-
-    In a batch of 32 or more, a header that the decoder cannot parse may end the process. `peek_image_shape` raises
-    instead, and a reshape that depends on it and changes nothing makes it run first.
-    """
-    heights = fn.peek_image_shape(files, adjust_orientation=False)[:1]
-    return fn.reshape(files, fn.full_like(heights, np.int32(-1)))
-
-
 class Decoding(NamedTuple):
-    most_images: int  # in one batch
+    most_images: int  # in one run
     bits: int
     gpu_index: int | None
     threads: int
 
-    def images(self, source: Callable[[], Encoded]) -> Any:
-        """A node of HWC RGB images, within a pipeline's definition."""
-        return fn.decoders.image(
-            _after_parsing(fn.external_source(lambda: as_batch(source()), dtype=types.UINT8, ndim=1, no_copy=True)),
+    def nodes(self, source: Callable[[], Encoded]) -> tuple[Any, Any]:
+        """Within a pipeline's definition: HWC RGB images, and their heights on the CPU.
+
+        In a batch of 32 or more, a header that the decoder cannot parse may end the process. `peek_image_shape` raises
+        instead, and a reshape that depends on it and changes nothing makes it run first.
+        """
+        files = fn.external_source(lambda: as_batch(source()), dtype=types.UINT8, ndim=1, no_copy=True)
+        heights = fn.peek_image_shape(files, adjust_orientation=False)[:1]
+        images = fn.decoders.image(
+            fn.reshape(files, fn.full_like(heights, np.int32(-1))),
             device="cpu" if self.gpu_index is None else "mixed",
             dtype=types.UINT8 if self.bits == 8 else types.UINT16,
             adjust_orientation=False,  # it is per sample, from the index
             jpeg_fancy_upsampling=True,  # makes nvJPEG treat chroma as libjpeg does
+            # The hardware decoder's pixels differ slightly, and whether it gets an image depends on the image's batch.
+            hw_decoder_load=0,
         )
+        return images, heights
+
+
+def may_be_a_files_fault(error: RuntimeError) -> bool:
+    """DALI has one kind of error for a bad image and for running out of memory."""
+    return bool(re.search("decoders.image|peek_image_shape", str(error))) and not _NOT_THE_FILES_FAULT.search(
+        str(error)
+    )
 
 
 def _complaint(files: Encoded, decoding: Decoding) -> str | None:
     pipeline = Pipeline(len(files), decoding.threads, decoding.gpu_index, prefetch_queue_depth=1)
     with pipeline:
-        pipeline.set_outputs(decoding.images(lambda: files))
+        pipeline.set_outputs(decoding.nodes(lambda: files)[0])
     try:
         pipeline.run()
     except RuntimeError as error:
+        if not may_be_a_files_fault(error):
+            raise
         return " ".join(re.split(r"encountered:|Current pipeline|Stacktrace", str(error))[:2][-1].split())
     finally:
         pipeline._shutdown()
@@ -59,8 +71,11 @@ def _complaint(files: Encoded, decoding: Decoding) -> str | None:
 
 
 def first_undecodable(files: Sequence[NDArray[np.uint8]], decoding: Decoding) -> tuple[int, str] | None:
-    """Its place and DALI's complaint, found by halving, since DALI rarely names the sample."""
-    start, end = 0, len(files)
+    """Its place and DALI's complaint, found by halving, since DALI rarely names the sample.
+
+    The CPU decides, because a GPU that is out of memory may also just say that an image failed to decode.
+    """
+    start, end, decoding = 0, len(files), decoding._replace(gpu_index=None)
     while end - start > 1:
         middle = (start + end) // 2
         start, end = (start, middle) if _complaint(list(files[start:middle]), decoding) else (middle, end)

@@ -1,50 +1,32 @@
 """Operators as nodes of a user's DALI pipeline."""
 
-import atexit
-import functools
+import contextlib
 import itertools
-import math
-import os
 import secrets
-import threading
 import weakref
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar
 
+import numpy as np
 from nvidia.dali import Pipeline, fn
 from nvidia.dali.data_node import DataNode
 from nvidia.dali.pipeline import do_not_convert
 
 from gses_stream import keys, options
-from gses_stream.augment.arrays import (
-    ANY_DEPTH,
-    EIGHT_BITS,
-    Dtypes,
-    RgbStep,
-    apply_on,
-    check_images,
-    device_of,
-    require_cupy,
-)
-from gses_stream.augment.copy_blend import CopyBlend, Direction, Shape
-from gses_stream.augment.gses import GSES
-from gses_stream.dali.workers import Task, run_tasks
-from gses_stream.distortions import COSTS
+from gses_stream.columns import where
+from gses_stream.dali import lifetime, tensors
 from gses_stream.errors import OptionError
+from gses_stream.kernels.cpu import Cpu
 from gses_stream.kernels.language import Array
+from gses_stream.kernels.launches import Column, Device, Launches
+from gses_stream.ops.arrays import check_images, require_cupy
+from gses_stream.ops.distorting import GSES
+from gses_stream.ops.operator import Operator
+from gses_stream.ops.patches import CopyBlend, Direction, Shape
+from gses_stream.render.images import Images, image_bytes
 
-StepFor = Callable[[int], RgbStep | None]  # from a sample's key; None leaves the sample as it is
 _Function = TypeVar("_Function")
 _node_numbers: weakref.WeakKeyDictionary[Any, Iterator[int]] = weakref.WeakKeyDictionary()
-
-
-class _Guard(NamedTuple):
-    pipeline: weakref.ref[Any]
-    freed: threading.Event
-
-
-_guards: dict[int, _Guard] = {}
-_EXIT_PATIENCE = 10  # seconds
 
 
 def _as_plain_python(function: _Function) -> _Function:
@@ -60,40 +42,59 @@ def _seed_from(pipeline: Any) -> int:
     return keys.derive(int(pipeline.seed), next(_node_numbers.setdefault(pipeline, itertools.count())))
 
 
-def _shut_down(pipeline: Any) -> None:
-    pipeline._shutdown()
-    if guard := _guards.pop(id(pipeline), None):
-        guard.freed.set()
+def _as_rgb(launches: Launches, images: list[tensors.Tensor], levels: type) -> Images:
+    """Grey images go through as RGB."""
+    height, width, channels = np.array([image.shape for image in images]).T
+    address, chains = launches.at([image.address for image in images]), np.arange(len(images))
+    packed = Images.packed(address, height, width, chains, levels)
+    if len(grey := where(channels == 1)):
+        spread = Images.temporary(launches, height[grey], width[grey], grey, levels)
+        spread.gather(launches, address[grey], (width[grey], 1, 0))
+        packed = packed.replaced(grey, spread)
+    return packed
 
 
-def _free(pipeline: Any) -> None:
-    if pipeline._pipe is None or threading.get_ident() == threading.main_thread().ident:
-        _shut_down(pipeline)
-    else:
-        threading.Thread(target=_shut_down, args=(pipeline,), daemon=False).start()
+def _changed(
+    device: Device, operator: Operator, sample_keys: keys.Keys, levels: type, batches: list[list[tensors.Tensor]]
+) -> list[Array]:
+    launches, results = Launches(device), []
+
+    def empty(height: Column, width: Column) -> Images:
+        buffer, address = launches.output(image_bytes(height, width, levels))
+        results.append(buffer)
+        launches.weigh(chains := np.arange(len(height)), height * width)
+        return Images.packed(address, height, width, chains, levels)
+
+    operator.change_images(sample_keys, launches, empty, *[_as_rgb(launches, each, levels) for each in batches])
+    launches.run()
+    values, images, start = results[0].memory.view(levels), [], 0
+    for height, width, channels in [image.shape for image in batches[0]]:
+        image = values[start : (start := start + 3 * height * width)].reshape(height, width, 3)
+        images.append(image if channels == 3 else image[:, :, 1:2].copy())
+    return images
 
 
-@atexit.register
-def _await_collected_pipelines() -> None:
-    """DALI shuts down live pipelines at exit, but not one that is being collected just then."""
-    for guard in list(_guards.values()):
-        if guard.pipeline() is None:
-            guard.freed.wait(_EXIT_PATIENCE)
+@contextlib.contextmanager
+def _on_dalis_stream(device: Any) -> Iterator[None]:
+    """DALI's own wrapper for CuPy lets an exception destroy its stream."""
+    from gses_stream.kernels.gpu import borrowed_stream
+
+    device.use()
+    with borrowed_stream(tensors.current_stream()):
+        yield
 
 
-os.register_at_fork(after_in_child=_guards.clear)
+def _device(pipeline: Any, is_gpu: bool) -> Device:
+    if not is_gpu:
+        return Cpu(pipeline.num_threads)
+    require_cupy()
+    from gses_stream.kernels.gpu import Gpu
+
+    return Gpu(pipeline.device_id, own_pool=True)
 
 
-def _free_off_dalis_threads(pipeline: Any) -> None:
-    """A Python operator lets the garbage collector run on DALI's thread, and freeing a pipeline there aborts."""
-    kind = type(pipeline)
-    if kind.__del__ is not _free:
-        pipeline.__class__ = type(kind.__name__, (kind,), {"__del__": _free})
-        _guards[id(pipeline)] = _Guard(weakref.ref(pipeline), threading.Event())
-
-
-def _node(name: str, step_for: StepFor, cost: int, seed: int | None, dtypes: Dtypes, *inputs: Any) -> Any:
-    """`cost` is a step's weight for each pixel."""
+def _node(name: str, operator: Operator, share: float, seed: int | None, *inputs: Any) -> Any:
+    """Calls the operator on that share of the samples."""
     pipeline = Pipeline.current()
     if pipeline is None or not all(isinstance(each, DataNode) for each in inputs):
         raise OptionError(
@@ -101,29 +102,30 @@ def _node(name: str, step_for: StepFor, cost: int, seed: int | None, dtypes: Dty
         )
     if len({each.device for each in inputs}) > 1:
         raise OptionError(f"gs.dali.{name} needs both images on the same device")
-    node_seed = _seed_from(pipeline) if seed is None else options.seed(seed)
-    if inputs[0].device == "gpu":
-        require_cupy()
-    _free_off_dalis_threads(pipeline)
-    threads, sample_numbers = pipeline.num_threads, itertools.count()
+    node_key = keys.derive(_seed_from(pipeline) if seed is None else options.seed(seed))
+    device, seen = _device(pipeline, inputs[0].device == "gpu"), 0
+    lifetime.guard(pipeline)
 
-    def change_batch(*batches: list[Array]) -> list[Array]:
-        samples = list(zip(*batches, strict=True))
-        for images in samples:
-            check_images(images, dtypes)
-            if images[0].ndim != 3:
-                raise OptionError(f"gs.dali.{name} takes HWC images, not the shape {images[0].shape}")
-        results, device = list(batches[0]), device_of(batches[0][0])
-        steps = [step_for(keys.derive(node_seed, next(sample_numbers))) for _ in samples]
-
-        def change(place: int) -> None:
-            results[place] = apply_on(device, steps[place], *samples[place])  # type: ignore[arg-type]
-
-        weights = {place: cost * math.prod(results[place].shape[:2]) for place, step in enumerate(steps) if step}
-        run_tasks(device, threads, [Task(weight, change, place) for place, weight in weights.items()])
+    def change_batch(*capsules: list[Any]) -> list[Any]:
+        nonlocal seen
+        batches, results = [tensors.tensors_in(each) for each in capsules], list(capsules[0])
+        for images in zip(*batches, strict=True):
+            levels = check_images(images, operator.depths)
+            if len(images[0].shape) != 3:
+                raise OptionError(f"gs.dali.{name} takes HWC images, not the shape {tuple(images[0].shape)}")
+        sample_keys = keys.derive_each(node_key, np.arange(seen, seen := seen + len(results)))
+        if chosen := where(keys.chance(keys.derive(sample_keys, keys.Use.CHOICE), share)).tolist():
+            with _on_dalis_stream(device) if device.is_gpu else contextlib.nullcontext():
+                own = [[batch[place] for place in chosen] for batch in batches]
+                for place, image in zip(
+                    chosen, _changed(device, operator, sample_keys[chosen], levels, own), strict=True
+                ):
+                    results[place] = image.__dlpack__(stream=-1 if device.is_gpu else None)  # -1 synchronises nothing
         return results
 
-    return fn.python_function(*inputs, function=change_batch, batch_processing=True, output_layouts="HWC")
+    return fn.dl_tensor_python_function(
+        *inputs, function=change_batch, batch_processing=True, synchronize_stream=False, output_layouts="HWC"
+    )
 
 
 @_as_plain_python
@@ -143,11 +145,7 @@ def gses(
     are those of `GSES`. `seed` defaults to one derived from the pipeline's.
     """
     operator = GSES(p=p, tau=tau, distortions=distortions, severities=severities, bandwidth=bandwidth)
-
-    def step_for(key: int) -> RgbStep | None:
-        return operator.draw(key).apply if keys.chance(keys.derive(key, keys.Use.CHOICE), operator.p) else None
-
-    return _node("gses", step_for, max(COSTS[name] for name in operator.distortions), seed, EIGHT_BITS, images)
+    return _node("gses", operator, operator.p, seed, images)
 
 
 @_as_plain_python
@@ -168,4 +166,4 @@ def copy_blend(
     The options are those of `CopyBlend`. `seed` defaults to one derived from the pipeline's.
     """
     operator = CopyBlend(p=p, patches=patches, shape=shape, side=side, beta=beta, direction=direction)
-    return _node("copy_blend", lambda key: functools.partial(operator.apply, key), 1, seed, ANY_DEPTH, degraded, clean)
+    return _node("copy_blend", operator, 1, seed, degraded, clean)

@@ -4,12 +4,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from gses_stream.distortions.record import SEVERITIES, Distortion, Group, by_severity
 from gses_stream.distortions.tables import centred_bell
-from gses_stream.kernels.device import Device
 from gses_stream.kernels.language import (
-    Array,
     Bytes,
     Floats,
+    FloatScratch,
     Kernel,
     at,
     barrier,
@@ -18,8 +18,8 @@ from gses_stream.kernels.language import (
     i32,
     lanes,
     rows,
-    worker,
 )
+from gses_stream.kernels.launches import Launches
 from gses_stream.kernels.pixels import TAP_GROUP, add_across, clear, floor_level
 
 _RADIUS_AND_SOFTNESS = ((3, 0.1), (4, 0.5), (6, 0.5), (8, 0.5), (10, 0.5))
@@ -41,8 +41,7 @@ def _lower_half_of_disk(severity: int) -> NDArray[np.float32]:
     return np.pad(half, ((0, 0), (0, TAP_GROUP))).astype(np.float32)  # a chord's last group of taps runs over
 
 
-def reach(severity: int) -> int:
-    return len(_lower_half_of_disk(severity)) - 1
+_HALF_SHAPES = by_severity([_lower_half_of_disk(severity).shape for severity in SEVERITIES])
 
 
 @helper
@@ -53,16 +52,10 @@ def _mirror(position: int, length: int) -> int:
     return min(folded, period - folded)
 
 
-@helper
-def _scratch_length(width: int, taps: int) -> int:
-    return 3 * (2 * width + taps)
-
-
 @Kernel
 def disk_blur(
-    out: Bytes, image: Bytes, height: int, width: int, weights: Floats, reach: int, taps: int, scratch: Floats
+    out: Bytes, image: Bytes, height: int, width: int, weights: Floats, reach: int, taps: int, total: FloatScratch
 ) -> None:
-    total = at(scratch, worker() * _scratch_length(width, taps))
     pair = at(total, 3 * width)
     inside = at(pair, 3 * reach)
     for y in rows(height):
@@ -90,11 +83,9 @@ def disk_blur(
             out[3 * width * y + j] = floor_level(total[j])
 
 
-def sample(device: Device, image: Array, severity: int, key: int) -> Array:
-    height, width, _ = image.shape
-    weights = device.table(_lower_half_of_disk, severity)
-    reach, taps = len(weights) - 1, weights.shape[1]
-    out = device.xp.empty_like(image)
-    scratch = device.scratch(height, _scratch_length(width, taps))
-    device.run(disk_blur, height, out, image, height, width, weights, reach, taps, scratch)
-    return out
+def sample(launches: Launches, group: Group) -> None:
+    weights, (height, taps) = launches.constant(_lower_half_of_disk, group.severity), _HALF_SHAPES[:, group.severity]
+    launches.add(disk_blur, group.chain, *group.pixels, weights, height - 1, taps, 3 * (2 * group.width + taps))
+
+
+DEFOCUS = Distortion("defocus_blur", sample, reach=int(_HALF_SHAPES[0].max()) - 1, cost=20)

@@ -4,19 +4,21 @@ A version smooths one field of noise. In a sample each value draws a Gaussian sh
 """
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
+from gses_stream.distortions.record import Distortion, Group, by_severity
 from gses_stream.distortions.tables import Doubles, cached_for_short_sides, centred_bell, uniform
-from gses_stream.kernels.device import Device
 from gses_stream.kernels.draws import high_half, low_half, normal, random_bits
 from gses_stream.kernels.language import (
-    Array,
     Bytes,
     Floats,
+    FloatScratch,
     Ints,
+    IntScratch,
     Kernel,
     Key,
     at,
@@ -26,11 +28,11 @@ from gses_stream.kernels.language import (
     lanes,
     rows,
     u8,
-    worker,
 )
+from gses_stream.kernels.launches import Column, Launches
 from gses_stream.kernels.pixels import TAP_GROUP, add_four, clear
 
-_STRENGTH = (12.5, 16.25, 21.25, 25.0, 30.0)
+_STRENGTH = by_severity((12.5, 16.25, 21.25, 25.0, 30.0))
 _NOISE_PER_ROW = 0.005  # the noise is uniform within this share of the height, on both axes
 _SMOOTHING = 0.01
 _FRACTION_BITS = 11
@@ -55,9 +57,9 @@ def _smoothed_spread(length: int) -> NDArray[np.float32]:
     return np.asarray(np.sqrt(overlap[0] + with_reflection + with_reflection[::-1]), np.float32)
 
 
-def _amplitude(height: int, severity: int) -> float:
+def _amplitude(height: Column, severity: Column) -> Column:
     """The standard deviation of a shift before smoothing."""
-    return _STRENGTH[severity - 1] * _NOISE_PER_ROW * height / math.sqrt(3)
+    return _STRENGTH[severity] * _NOISE_PER_ROW * height / math.sqrt(3)
 
 
 @helper
@@ -96,10 +98,16 @@ def _read(channel: Bytes, taps: Ints, x: int, height: int, width: int) -> int:
 
 @Kernel
 def shift_values(
-    out: Bytes, image: Bytes, height: int, width: int, spreads: Floats, amplitude: float, key: Key, scratch: Ints
+    out: Bytes,
+    image: Bytes,
+    height: int,
+    width: int,
+    spreads: Floats,
+    column_spreads: Floats,
+    amplitude: float,
+    key: Key,
+    taps: IntScratch,
 ) -> None:
-    taps = at(scratch, worker() * 3 * width)
-    column_spreads = at(spreads, height)
     for y in rows(height):
         row_spread = amplitude * spreads[y]
         for channel in range(3):
@@ -113,17 +121,22 @@ def shift_values(
                 out[3 * (y * width + x) + channel] = _read(at(image, channel), taps, x, height, width)
 
 
-def sample(device: Device, image: Array, severity: int, key: int) -> Array:
-    height, width, _ = image.shape
-    spreads = device.xp.asarray(np.concatenate([_smoothed_spread(height), _smoothed_spread(width)]))
-    out = device.xp.empty_like(image)
-    scratch = device.scratch(height, 3 * width, np.int32)
-    device.run(shift_values, height, out, image, height, width, spreads, _amplitude(height, severity), key, scratch)
-    return out
+def _spreads(height: int, width: int) -> list[NDArray[np.float32]]:
+    return [_smoothed_spread(height), _smoothed_spread(width)]
 
 
-def _cell_taps(length: int, cells: int) -> tuple[NDArray[np.int32], NDArray[np.float32]]:
+def sample(launches: Launches, group: Group) -> None:
+    spreads, amplitude = (
+        launches.upload_each(_spreads, group.height, group.width),
+        _amplitude(group.height, group.severity),
+    )
+    launches.add(shift_values, group.chain, *group.pixels, *spreads, amplitude, group.key, 3 * group.width)
+
+
+@cached_for_short_sides
+def _cell_taps(length: int) -> tuple[NDArray[np.int32], NDArray[np.float32]]:
     """For each pixel along one axis: the first of the padded cells that it smooths, and their weights."""
+    cells = min(length, _MOST_CELLS)
     centres = (np.arange(length) + 0.5) * (cells / length) - 0.5 + _CELL_TAPS // 2
     first = centres.astype(np.int32) - (_CELL_TAPS // 2 - 1)
     offsets, sigma = (first - centres)[:, None] + np.arange(_CELL_TAPS), _SMOOTHING * cells
@@ -164,12 +177,10 @@ def shift_pixels(
     field_rows: int,
     firsts: Ints,
     weights: Floats,
-    shift_scratch: Floats,
-    tap_scratch: Ints,
+    shifts: FloatScratch,
+    taps: IntScratch,
 ) -> None:
     """`fields` holds the noise for the shifts down, then right, smoothed across but not yet down."""
-    shifts = at(shift_scratch, worker() * 2 * width)
-    taps = at(tap_scratch, worker() * 3 * width)
     for y in rows(height):
         for axis in range(2):
             shift = at(shifts, axis * width)
@@ -190,16 +201,20 @@ def shift_pixels(
             pixel[2] = blue
 
 
-def version(device: Device, image: Array, severity: int, key: int) -> Array:
-    height, width, _ = image.shape
-    xp, noise = device.xp, _amplitude(height, severity) * _cell_noise(height, width, key)
-    row_firsts, row_weights = map(xp.asarray, _cell_taps(height, noise.shape[1]))
-    column_firsts, column_weights = map(xp.asarray, _cell_taps(width, noise.shape[2]))
-    margin = _CELL_TAPS // 2, _CELL_TAPS // 2
-    padded = xp.asarray(np.pad(noise.astype(np.float32), ((0, 0), margin, margin), "symmetric"))
-    _, field_rows, cells = padded.shape
-    fields, out = xp.empty((2 * field_rows, width), np.float32), xp.empty_like(image)
-    device.run(smooth_across, len(fields), fields, padded, len(fields), cells, width, column_firsts, column_weights)
-    scratch = device.scratch(height, 2 * width), device.scratch(height, 3 * width, np.int32)
-    device.run(shift_pixels, height, out, image, height, width, fields, field_rows, row_firsts, row_weights, *scratch)
-    return out
+def _drawn_noise(height: int, width: int, severity: int, key: int) -> list[NDArray[Any]]:
+    """The padded cells, and the taps down and across."""
+    noise, margin = _amplitude(height, severity) * _cell_noise(height, width, key), (_CELL_TAPS // 2,) * 2
+    padded = np.pad(noise.astype(np.float32), ((0, 0), margin, margin), "symmetric")
+    return [padded, *_cell_taps(height), *_cell_taps(width)]
+
+
+def version(launches: Launches, group: Group) -> None:
+    width = group.width
+    noise, *taps = launches.upload_each(_drawn_noise, group.height, width, group.severity, group.key)
+    field_rows, cells = (np.minimum(side, _MOST_CELLS) + _CELL_TAPS for side in (group.height, width))
+    fields = launches.temporary(4 * 2 * field_rows * width)
+    launches.add(smooth_across, group.chain, fields, noise, 2 * field_rows, cells, width, *taps[2:])
+    launches.add(shift_pixels, group.chain, *group.pixels, fields, field_rows, *taps[:2], 2 * width, 3 * width)
+
+
+ELASTIC = Distortion("elastic_transform", sample, version, cost=20)

@@ -6,13 +6,13 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
+from gses_stream.distortions.record import Distortion, Group, by_severity
 from gses_stream.distortions.tables import Doubles, as_levels, fixed_uniform, quantiles, uniform
-from gses_stream.kernels.device import Device
 from gses_stream.kernels.draws import random_bits
 from gses_stream.kernels.language import (
-    Array,
     Bytes,
     Floats,
+    FloatScratch,
     Kernel,
     Key,
     at,
@@ -23,11 +23,12 @@ from gses_stream.kernels.language import (
     lanes,
     rows,
     u32,
-    worker,
 )
+from gses_stream.kernels.launches import Column, Launches
 from gses_stream.kernels.pixels import floor_level, lerp
+from gses_stream.kernels.totals import totals
 
-_STRENGTH_AND_DECAY = ((1.5, 2.0), (2.0, 2.0), (2.5, 1.7), (2.5, 1.5), (3.0, 1.4))
+_STRENGTH_AND_DECAY = by_severity(((1.5, 2.0), (2.0, 2.0), (2.5, 1.7), (2.5, 1.5), (3.0, 1.4)))
 # Each octave is at most about half as strong as the last, so a small fractal has the law of any larger one.
 _SIMULATED_SIDE = 64
 _SIMULATED_FRACTALS = 512
@@ -69,18 +70,19 @@ def _heights(decay: float) -> NDArray[np.uint8]:
     return as_levels(255 * np.pad(quarter, ((0, half), (0, half), (0, 0)), "symmetric"))
 
 
-def _octaves(height: int, width: int) -> int:
+def _octaves(group: Group) -> Column:
     """The fractal's side is the next power of two."""
-    return (max(height, width) - 1).bit_length()
+    return np.frexp(np.maximum(group.height, group.width) - 1)[1]
 
 
-def _brightest(image: Array) -> Array:
-    return image.reshape(-1).max(keepdims=True)
+def _brightest(launches: Launches, group: Group) -> Column:
+    return totals(launches, group.chain, group.image, group.height, 3 * group.width, 3 * group.width, greatest=True)
 
 
 @helper
-def _gain(brightest: Bytes, strength: float) -> float:
-    return f32(brightest[0]) / (f32(brightest[0]) + f32(255) * strength)
+def _gain(brightest: Floats, strength: float) -> float:
+    level: float = max(brightest[0], brightest[1], brightest[2])
+    return level / (level + f32(255) * strength)
 
 
 @helper
@@ -94,7 +96,7 @@ def add_fog(
     image: Bytes,
     height: int,
     width: int,
-    brightest: Bytes,
+    brightest: Floats,
     strength: float,
     heights: Bytes,
     octaves: int,
@@ -115,15 +117,10 @@ def add_fog(
             target[j] = _fogged(source[j], f32(target[j]), strength, gain)
 
 
-def sample(device: Device, image: Array, severity: int, key: int) -> Array:
-    height, width, _ = image.shape
-    strength, decay = _STRENGTH_AND_DECAY[severity - 1]
-    out = device.xp.empty_like(image)
-    heights = device.table(_heights, decay)
-    device.run(
-        add_fog, height, out, image, height, width, _brightest(image), strength, heights, _octaves(height, width), key
-    )
-    return out
+def sample(launches: Launches, group: Group) -> None:
+    strength, decay = _STRENGTH_AND_DECAY[:, group.severity]
+    fog = _brightest(launches, group), strength, launches.constant(_heights, decay), _octaves(group)
+    launches.add(add_fog, group.chain, *group.pixels, *fog, group.key)
 
 
 @Kernel
@@ -132,16 +129,15 @@ def add_fog_field(
     image: Bytes,
     height: int,
     width: int,
-    brightest: Bytes,
+    brightest: Floats,
     strength: float,
     field: Floats,
     side: int,
     step: float,
-    scratch: Floats,
+    fog: FloatScratch,
 ) -> None:
     """`field` is a torus of `side` points each way, `step` of them to a pixel."""
     gain = _gain(brightest, strength)
-    fog = at(scratch, worker() * (width + side + 1))
     points = at(fog, width)
     for y in rows(height):
         upper = i32(f32(y) * step)
@@ -161,15 +157,17 @@ def add_fog_field(
                 out[place + channel] = _fogged(image[place + channel], thickness, strength, gain)
 
 
-def version(device: Device, image: Array, severity: int, key: int) -> Array:
-    height, width, _ = image.shape
-    strength, decay = _STRENGTH_AND_DECAY[severity - 1]
-    covered = 2 ** max(_octaves(height, width), 1)  # a single point would have no range to scale
-    side = min(covered, _LARGEST_SIDE)
-    field = device.xp.asarray(_fractals(decay, side, 1, functools.partial(uniform, key)))
-    out, scratch = device.xp.empty_like(image), device.scratch(height, width + side + 1)
-    brightest = _brightest(image)
-    device.run(
-        add_fog_field, height, out, image, height, width, brightest, strength, field, side, side / covered, scratch
-    )
-    return out
+def _drawn_field(key: int, decay: float, side: int) -> list[NDArray[np.float32]]:
+    return [_fractals(decay, side, 1, functools.partial(uniform, key))]
+
+
+def version(launches: Launches, group: Group) -> None:
+    strength, decay = _STRENGTH_AND_DECAY[:, group.severity]
+    covered = 2 ** np.maximum(_octaves(group), 1)  # a single point would have no range to scale
+    side = np.minimum(covered, _LARGEST_SIDE)
+    (field,) = launches.upload_each(_drawn_field, group.key, decay, side)
+    fog = _brightest(launches, group), strength, field, side, side / covered
+    launches.add(add_fog_field, group.chain, *group.pixels, *fog, group.width + side + 1)
+
+
+FOG = Distortion("fog", sample, version)

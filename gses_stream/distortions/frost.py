@@ -3,19 +3,22 @@
 import functools
 import math
 from importlib import metadata
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from gses_stream import keys
+from gses_stream.distortions.record import Distortion, Group, by_severity
 from gses_stream.distortions.tables import cached_for_recent_sizes, uniform
-from gses_stream.kernels.device import Device
 from gses_stream.kernels.draws import high_half, low_half, random_bits
 from gses_stream.kernels.language import (
-    Array,
     Bytes,
     Floats,
+    FloatScratch,
     Ints,
+    IntScratch,
     Kernel,
     Key,
     at,
@@ -26,11 +29,11 @@ from gses_stream.kernels.language import (
     lanes,
     rows,
     u32,
-    worker,
 )
+from gses_stream.kernels.launches import Launches
 from gses_stream.kernels.pixels import add_four, clear, floor_level, nearest_level
 
-_IMAGE_AND_FROST_SHARE = ((1.0, 0.4), (0.8, 0.6), (0.7, 0.7), (0.65, 0.7), (0.6, 0.75))
+_IMAGE_AND_FROST_SHARE = by_severity(((1.0, 0.4), (0.8, 0.6), (0.7, 0.7), (0.65, 0.7), (0.6, 0.75)))
 _FILES = ("frost1.png", "frost2.png", "frost3.png", "frost4.jpg", "frost5.jpg", "frost6.jpg")
 _TEXTURE_COUNT = len(_FILES)
 _MARGIN = 1.1  # the reference enlarges a texture this far past the image, to leave room for crops
@@ -69,7 +72,7 @@ def _planes() -> NDArray[np.uint8]:
 
 
 @cached_for_recent_sizes
-def _crops(height: int, width: int) -> NDArray[np.int32]:
+def _crops(height: int, width: int) -> list[NDArray[np.int32]]:
     """For each texture: where it starts, its width, and its count of crops and texels per pixel on each axis.
 
     A larger image needs larger textures. The nearest texel of the stored ones stands in for them.
@@ -81,7 +84,7 @@ def _crops(height: int, width: int) -> NDArray[np.int32]:
         down, across = (texel_rows << _STEP_BITS) // tall, (texel_columns << _STEP_BITS) // wide
         crops.append((start, texel_columns, tall - height, down, wide - width, across))
         start += texel_rows * texel_columns
-    return np.array(crops, np.int32)
+    return [np.array(crops, np.int32)]
 
 
 @helper
@@ -109,9 +112,8 @@ def add_frost(
     image_share: float,
     frost_share: float,
     key: Key,
-    scratch: Ints,
+    texels: IntScratch,
 ) -> None:
-    texels = at(scratch, worker() * 3 * width)
     downward = at(texels, width)
     rightward = at(texels, 2 * width)
     # One channel at a time keeps the texels within reach in the CPU's cache.
@@ -136,17 +138,18 @@ def add_frost(
         _blend_row(at(out, 3 * width * y), at(image, 3 * width * y), width, image_share, frost_share)
 
 
-def sample(device: Device, image: Array, severity: int, key: int) -> Array:
-    height, width, _ = image.shape
-    planes, crops = device.table(_planes), device.xp.asarray(_crops(height, width))
-    out = device.xp.empty_like(image)
-    shares, scratch = _IMAGE_AND_FROST_SHARE[severity - 1], device.scratch(height, 3 * width, np.int32)
-    device.run(add_frost, height, out, image, height, width, planes, planes.shape[1], crops, *shares, key, scratch)
-    return out
+def sample(launches: Launches, group: Group) -> None:
+    planes = launches.constant(_planes), sum([texels.size // 3 for _, texels in _textures()])
+    (crops,), shares = (
+        launches.upload_each(_crops, group.height, group.width),
+        _IMAGE_AND_FROST_SHARE[:, group.severity],
+    )
+    launches.add(add_frost, group.chain, *group.pixels, *planes, crops, *shares, group.key, 3 * group.width)
 
 
-def _bordered(name: str) -> NDArray[np.uint8]:
-    return np.pad(np.asarray(_read(name)), ((_BORDER, _BORDER), (_BORDER, _BORDER), (0, 0)), "edge")
+@functools.cache
+def _bordered(texture: int) -> NDArray[np.uint8]:
+    return np.pad(np.asarray(_read(_FILES[texture])), ((_BORDER, _BORDER), (_BORDER, _BORDER), (0, 0)), "edge")
 
 
 def _cubic_taps(length: int, texels: int, enlarged: int, draw: float) -> tuple[NDArray[np.int32], NDArray[np.float32]]:
@@ -166,15 +169,14 @@ def add_frost_crop(
     height: int,
     width: int,
     texture: Bytes,
-    stride: int,
     firsts: Ints,
     weights: Floats,
     image_share: float,
     frost_share: float,
-    scratch: Floats,
+    row: FloatScratch,
 ) -> None:
-    """`firsts` and `weights` hold the taps of the rows, then those of the columns."""
-    row = at(scratch, worker() * stride)
+    """`firsts` and `weights` hold the taps of the rows, then those of the columns. The stride ends `firsts`."""
+    stride = firsts[height + width]
     left = 3 * firsts[height]
     count = 3 * (firsts[height + width - 1] + 4) - left
     for y in rows(height):
@@ -200,16 +202,22 @@ def add_frost_crop(
         _blend_row(target, at(image, 3 * width * y), width, image_share, frost_share)
 
 
-def version(device: Device, image: Array, severity: int, key: int) -> Array:
-    height, width, _ = image.shape
-    choice, down, across = uniform(key, (3,))
-    # The nearest texel is enough for a lone value, but would show as blocks here.
-    texture = device.table(_bordered, _FILES[int(choice * _TEXTURE_COUNT)])
-    file_height, file_width = (side - 2 * _BORDER for side in texture.shape[:2])
+def _drawn_crop(texture: int, height: int, width: int, key: int) -> list[NDArray[Any]]:
+    _, down, across = uniform(key, (3,))
+    file_height, file_width, _ = np.subtract(_bordered(texture).shape, 2 * _BORDER).tolist()
     tall, wide = _enlarged(file_height, file_width, height, width)
     taps = _cubic_taps(height, file_height, tall, down), _cubic_taps(width, file_width, wide, across)
-    firsts, weights = (device.xp.asarray(np.concatenate(both)) for both in zip(*taps, strict=True))
-    stride, shares = 3 * texture.shape[1], _IMAGE_AND_FROST_SHARE[severity - 1]
-    out, scratch = device.xp.empty_like(image), device.scratch(height, stride)
-    device.run(add_frost_crop, height, out, image, height, width, texture, stride, firsts, weights, *shares, scratch)
-    return out
+    firsts, weights = zip(*taps, strict=True)
+    return [np.concatenate([*firsts, [_bordered(texture)[0].size]], dtype=np.int32), np.concatenate(weights)]
+
+
+def version(launches: Launches, group: Group) -> None:
+    # The nearest texel is enough for a lone value, but would show as blocks here.
+    texture = np.int64(keys.fraction(keys.derive(group.key, 0)) * _TEXTURE_COUNT)
+    taps = launches.upload_each(_drawn_crop, texture, group.height, group.width, group.key)
+    frost = launches.constant(_bordered, texture), *taps, *_IMAGE_AND_FROST_SHARE[:, group.severity]
+    # A texture is only ever enlarged, so a row reads no more texels than it has pixels, and their taps.
+    launches.add(add_frost_crop, group.chain, *group.pixels, *frost, 3 * (group.width + 2 * _BORDER + 1))
+
+
+FROST = Distortion("frost", sample, version, cost=20)

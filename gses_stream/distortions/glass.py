@@ -11,14 +11,15 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
+from gses_stream.distortions.record import SEVERITIES, Distortion, Group, by_severity
 from gses_stream.distortions.tables import Doubles, centred_bell
-from gses_stream.kernels.device import Device
 from gses_stream.kernels.draws import high_half, low_half, normal, random_bits
 from gses_stream.kernels.language import (
     Array,
     Bytes,
     Floats,
-    Ints,
+    FloatScratch,
+    IntScratch,
     Kernel,
     Key,
     Words,
@@ -31,13 +32,13 @@ from gses_stream.kernels.language import (
     rows,
     sqrt,
     u16,
-    worker,
 )
+from gses_stream.kernels.launches import Column, Launches
 from gses_stream.kernels.pixels import TAP_GROUP, add_across, add_four, clamp, clear, floor_level
 
 _SIGMA_STEP_AND_SWEEPS = ((0.7, 1, 2), (0.9, 2, 1), (1.0, 2, 3), (1.1, 3, 2), (1.5, 4, 2))
 # The share of a displaced pixel's variance that survives the last blur, measured against the reference on photos.
-_SURVIVING_VARIANCE = (0.19, 0.136, 0.162, 0.111, 0.062)
+_SURVIVING_VARIANCE = by_severity((0.19, 0.136, 0.162, 0.111, 0.062))
 _DROPPED_TAIL = 0.002
 # Means and variances are stored in 16 bits.
 _MEAN_SCALE = 256
@@ -87,7 +88,7 @@ def _displacement(severity: int) -> _Filter:
     return _separable(law.sum(axis=1), law.sum(axis=0))
 
 
-def reach(severity: int) -> int:
+def _reach(severity: int) -> int:
     steps = _blur(severity), _displacement(severity), _blur(severity)
     top, left = sum(each.top for each in steps), sum(each.left for each in steps)
     span = sum(each.taps - 1 for each in steps)
@@ -98,22 +99,20 @@ def _weights(build: Array, severity: int) -> Array:
     return build(severity).weights
 
 
-def _filter_arguments(device: Device, image: Array, build: Array, severity: int) -> tuple[Array, int, int, int, Array]:
-    height, width, _ = image.shape
-    _, taps, top, left = build(severity)
-    scratch = device.scratch(height, _scratch_length(width, taps))
-    return device.table(_weights, build, severity), taps, top, left, scratch
+@functools.cache
+def _extents(build: Array) -> NDArray[np.int64]:
+    return by_severity([(each.taps, each.top, each.left) for each in map(build, SEVERITIES)])
+
+
+def _filter_arguments(launches: Launches, group: Group, build: Array) -> tuple[Column, ...]:
+    taps, top, left = _extents(build)[:, group.severity]
+    return launches.constant(_weights, build, group.severity), taps, top, left, 9 * group.width + 3 * taps
 
 
 @helper
 def _is_swept(position: int, length: int, step: int) -> bool:
     """The sweeps leave a border in place."""
     return (i32(position) > i32(step)) & (i32(position) <= i32(length - step))
-
-
-@helper
-def _scratch_length(width: int, taps: int) -> int:
-    return 3 * (3 * width + taps)
 
 
 @helper
@@ -150,10 +149,9 @@ def first_blur(
     taps: int,
     top: int,
     left: int,
-    scratch: Floats,
+    total: FloatScratch,
 ) -> None:
     """Write the blurred image, and after it its square."""
-    total = at(scratch, worker() * _scratch_length(width, taps))
     for y in rows(height):
         _filter_row(total, at(total, 3 * width), image, y + top, height, width, weights, taps, left)
         levels = at(powers, 3 * width * y)
@@ -184,10 +182,9 @@ def displaced_moments(
     taps: int,
     top: int,
     left: int,
-    scratch: Floats,
+    total: FloatScratch,
 ) -> None:
     """Write each value's mean over the displacements, and after the means the variances."""
-    total = at(scratch, worker() * _scratch_length(width, taps))
     for y in rows(height):
         _filter_both(total, powers, y + top, height, width, weights, taps, left)
         means = at(moments, 3 * width * y)
@@ -215,9 +212,8 @@ def last_blur(
     taps: int,
     top: int,
     left: int,
-    scratch: Floats,
+    total: FloatScratch,
 ) -> None:
-    total = at(scratch, worker() * _scratch_length(width, taps))
     for y in rows(height):
         _filter_both(total, moments, y + top, height, width, weights, taps, left)
         for j in lanes(3 * width):
@@ -228,37 +224,44 @@ def last_blur(
             )
 
 
-def sample(device: Device, image: Array, severity: int, key: int) -> Array:
-    height, width, _ = image.shape
-    blur, displacement = (_filter_arguments(device, image, build, severity) for build in (_blur, _displacement))
-    step = _SIGMA_STEP_AND_SWEEPS[severity - 1][1]
-    # In one piece, or malloc returns it to the system each time, and fresh pages cost half as much as the kernels.
-    powers, moments = device.xp.empty((2, 2, *image.shape), np.uint16)
-    out = device.xp.empty_like(image)
-    device.run(first_blur, height, powers, image, height, width, *blur)
-    device.run(displaced_moments, height, moments, powers, height, width, step, *displacement)
-    device.run(last_blur, height, out, moments, height, width, _SURVIVING_VARIANCE[severity - 1], key, *blur)
-    return out
+def sample(launches: Launches, group: Group) -> None:
+    chain, size, step = group.chain, (group.height, group.width), _CHAINS[0, group.severity]
+    blur, displacement = (_filter_arguments(launches, group, build) for build in (_blur, _displacement))
+    plane_bytes = 2 * 3 * group.height * group.width
+    powers = launches.temporary(4 * plane_bytes)
+    moments = powers + 2 * plane_bytes
+    launches.add(first_blur, chain, powers, group.image, *size, *blur)
+    launches.add(displaced_moments, chain, moments, powers, *size, step, *displacement)
+    launches.add(last_blur, chain, group.out, moments, *size, _SURVIVING_VARIANCE[group.severity], group.key, *blur)
 
 
 @Kernel
 def blur_levels(
-    out: Bytes, image: Bytes, height: int, width: int, weights: Floats, taps: int, top: int, left: int, scratch: Floats
+    out: Bytes,
+    image: Bytes,
+    height: int,
+    width: int,
+    weights: Floats,
+    taps: int,
+    top: int,
+    left: int,
+    total: FloatScratch,
 ) -> None:
-    total = at(scratch, worker() * _scratch_length(width, taps))
     for y in rows(height):
         _filter_row(total, at(total, 3 * width), image, y + top, height, width, weights, taps, left)
         for j in lanes(3 * width):
             out[3 * width * y + j] = floor_level(total[j])
 
 
-@functools.cache
 def _longest_chain(severity: int) -> int:
     """The count of steps in which nearly every pixel's chain gets through all the sweeps."""
     _, step, sweeps = _SIGMA_STEP_AND_SWEEPS[severity - 1]
     passed_share = (step - 1) * (2 * step + 1) / (2 * step) ** 2
     ended = special.nbdtr(np.arange(32), sweeps, 1 - passed_share)
     return sweeps + int(np.searchsorted(ended, 1 - _DROPPED_TAIL))
+
+
+_CHAINS = by_severity([(*_SIGMA_STEP_AND_SWEEPS[each - 1][1:], _longest_chain(each)) for each in SEVERITIES])
 
 
 @helper
@@ -279,14 +282,13 @@ def displace_pixels(
     top: int,
     left: int,
     key: Key,
-    scratch: Ints,
+    from_rows: IntScratch,
 ) -> None:
     """Trace each pixel's copies back from the last sweep to the first, which needs no order among the pixels.
 
     A step is a hash of the sweep and the position, so chains that meet go on together, as copies of one pixel do.
     They keep within the `taps` rows from `top` and columns from `left`.
     """
-    from_rows = at(scratch, worker() * 3 * width)
     from_columns = at(from_rows, width)
     sweeps_left = at(from_rows, 2 * width)
     for y in rows(height):
@@ -313,15 +315,13 @@ def displace_pixels(
                 out[3 * (y * width + x) + channel] = source[channel]
 
 
-def version(device: Device, image: Array, severity: int, key: int) -> Array:
-    height, width, _ = image.shape
-    blur = _filter_arguments(device, image, _blur, severity)
-    _, step, sweeps = _SIGMA_STEP_AND_SWEEPS[severity - 1]
-    _, taps, top, left = _displacement(severity)
-    chains = step, sweeps, _longest_chain(severity), taps, top, left
-    out, displaced = device.xp.empty_like(image), device.xp.empty_like(image)
-    scratch = device.scratch(height, 3 * width, np.int32)
-    device.run(blur_levels, height, out, image, height, width, *blur)
-    device.run(displace_pixels, height, displaced, out, height, width, *chains, key, scratch)
-    device.run(blur_levels, height, out, displaced, height, width, *blur)
-    return out
+def version(launches: Launches, group: Group) -> None:
+    chain, size, blur = group.chain, (group.height, group.width), _filter_arguments(launches, group, _blur)
+    chains = *_CHAINS[:, group.severity], *_extents(_displacement)[:, group.severity]
+    displaced = launches.temporary(3 * group.height * group.width)
+    launches.add(blur_levels, chain, *group.pixels, *blur)
+    launches.add(displace_pixels, chain, displaced, group.out, *size, *chains, group.key, 3 * group.width)
+    launches.add(blur_levels, chain, group.out, displaced, *size, *blur)
+
+
+GLASS = Distortion("glass_blur", sample, version, reach=max(map(_reach, SEVERITIES)), cost=40)

@@ -11,12 +11,26 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from gses_stream.kernels.device import Device
-from gses_stream.kernels.language import Array, Bytes, Ints, Kernel, at, barrier, helper, i32, lanes, rows, u8, worker
+from gses_stream.distortions.record import Distortion, Group
+from gses_stream.kernels.language import (
+    Array,
+    Bytes,
+    Ints,
+    IntScratch,
+    Kernel,
+    at,
+    barrier,
+    helper,
+    i32,
+    lanes,
+    rows,
+    u8,
+)
+from gses_stream.kernels.launches import Launches
 from gses_stream.kernels.pixels import clamp
 
 # A pixel at the edge of a 16 x 16 block takes some of its chroma from the next block.
-REACH = 16
+_REACH = 16
 _QUALITY = (25, 18, 15, 10, 7)
 # The left half of the DCT matrix with 13 fractional bits. Even rows continue mirrored, odd rows negated too.
 _HALF_DCT = (
@@ -32,8 +46,7 @@ _HALF_DCT = (
 
 
 def _encoded(image: NDArray[np.uint8], severity: int) -> bytes:
-    plain = image.reshape(-1).reshape(image.shape)  # a side of one pixel may have any stride, which the encoder refuses
-    return bytes(imagecodecs.jpeg8_encode(plain, _QUALITY[severity - 1], subsampling="420", optimize=False))
+    return bytes(imagecodecs.jpeg8_encode(image, _QUALITY[severity - 1], subsampling="420", optimize=False))
 
 
 def _dct_and_steps(severity: int) -> NDArray[np.int32]:
@@ -86,9 +99,8 @@ def _transform_transposed(out: Ints, blocks: Ints, count: int, dct: Ints, row: i
 
 
 @Kernel
-def quantise_blocks(planes: Bytes, tall: int, wide: int, tables: Ints, scratch: Ints) -> None:
+def quantise_blocks(planes: Bytes, tall: int, wide: int, tables: Ints, blocks: IntScratch) -> None:
     count = 8 * wide
-    blocks = at(scratch, worker() * 2 * count)
     halfway = at(blocks, count)
     for strip in rows(tall * 3 // 16):
         pixels = at(planes, strip * count)
@@ -137,20 +149,24 @@ def join_planes(out: Bytes, planes: Bytes, height: int, width: int, tall: int, w
             pixel[2] = u8(clamp(luma + ((116130 * blue + 32768) >> 16), 0, 255))
 
 
-def through_kernels(device: Device, image: Array, severity: int) -> Array:
-    height, width, _ = image.shape
-    tall, wide = height + -height % 16, width + -width % 16
-    strips = tall * 3 // 16
-    planes = device.xp.empty((8 * strips, wide), np.uint8)
-    tables, scratch = device.table(_dct_and_steps, severity), device.scratch(strips, 16 * wide, np.int32)
-    out = device.xp.empty_like(image)
-    device.run(split_planes, tall // 2, planes, image, height, width, tall, wide)
-    device.run(quantise_blocks, strips, planes, tall, wide, tables, scratch)
-    device.run(join_planes, height, out, planes, height, width, tall, wide)
-    return out
+def through_kernels(launches: Launches, group: Group) -> None:
+    size = group.height, group.width
+    tall, wide = (side + -side % 16 for side in size)
+    planes, tables = launches.temporary(tall * wide * 3 // 2), launches.constant(_dct_and_steps, group.severity)
+    launches.add(split_planes, group.chain, planes, group.image, *size, tall, wide)
+    launches.add(quantise_blocks, group.chain, planes, tall, wide, tables, 16 * wide)
+    launches.add(join_planes, group.chain, group.out, planes, *size, tall, wide)
 
 
-def sample(device: Device, image: Array, severity: int, key: int) -> Array:
-    if device.is_gpu:
-        return through_kernels(device, image, severity)
+def _round_trip(image: NDArray[np.uint8], severity: int) -> Array:
     return imagecodecs.jpeg8_decode(_encoded(image, severity))
+
+
+def sample(launches: Launches, group: Group) -> None:
+    if launches.device.is_gpu:
+        through_kernels(launches, group)
+    else:
+        launches.add_host_call(_round_trip, group.chain, *group.pixels, group.severity)
+
+
+JPEG = Distortion("jpeg_compression", sample, reach=_REACH)

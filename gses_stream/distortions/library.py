@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from gses_stream.distortions.record import Distortion, Group
 from gses_stream.errors import SetupError
-from gses_stream.kernels.device import Device
 from gses_stream.kernels.language import Array
+from gses_stream.kernels.launches import Launches
 
 _SMALLEST_SIDE = 32
 _TAKE_A_SEED = ("glass_blur", "impulse_noise")  # these two have generators of their own
@@ -56,13 +57,20 @@ def _seeded(distortion: str, seed: int) -> Any:
     return functools.partial(private[distortion], seed=seed) if distortion in _TAKE_A_SEED else private[distortion]
 
 
-def version(distortion: str, device: Device, image: Array, severity: int, key: int) -> Array:
-    """What the library gives after `np.random.seed(key % 2**32)`. A GPU's image goes by way of the host."""
+def _version(distortion: str, image: Array, severity: int, key: int) -> Array:
+    """What the library gives after `np.random.seed(key % 2**32)`."""
     height, width, _ = image.shape
     margins = [(0, max(_SMALLEST_SIDE - side, 0)) for side in (height, width)]
-    padded = np.pad(image.get() if device.is_gpu else image, [*margins, (0, 0)], "symmetric")
+    padded = np.pad(image, [*margins, (0, 0)], "symmetric")
     with np.errstate(invalid="ignore"):
         values = np.asarray(_seeded(distortion, key % 2**32)(Image.fromarray(padded), severity))
     # Spatter divides by zero when no drop falls, as on many small images, and the library then returns black.
-    levels = np.where(np.isnan(values), padded, values).astype(np.uint8)
-    return device.xp.asarray(np.ascontiguousarray(levels[:height, :width]))
+    return np.where(np.isnan(values), padded, values).astype(np.uint8)[:height, :width]
+
+
+def distortion(name: str, reach: int | None = None) -> Distortion:
+    def version(launches: Launches, group: Group) -> None:
+        function = functools.partial(_version, name)
+        launches.add_host_call(function, group.chain, *group.pixels, group.severity, group.key)
+
+    return Distortion(name, None, version, reach, cost=100)

@@ -1,16 +1,31 @@
 """Motion blur: the sum of a streak's taps. A version draws one angle, and in a sample each value draws its own."""
 
 import functools
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gses_stream import keys
-from gses_stream.distortions import streaks
+from gses_stream.distortions.record import SEVERITIES, Distortion, Group, by_severity
+from gses_stream.distortions.streaks import in_groups, sum_one_streak
 from gses_stream.distortions.tables import bell, cached_for_recent_sizes, midpoints, streak
-from gses_stream.kernels.device import Device
 from gses_stream.kernels.draws import random_bits
-from gses_stream.kernels.language import Array, Bytes, Ints, Kernel, Key, at, barrier, i32, lanes, rows, u8, u32, worker
+from gses_stream.kernels.language import (
+    Bytes,
+    Ints,
+    IntScratch,
+    Kernel,
+    Key,
+    at,
+    barrier,
+    i32,
+    lanes,
+    rows,
+    u8,
+    u32,
+)
+from gses_stream.kernels.launches import Column, Launches
 from gses_stream.kernels.pixels import clamp
 
 _RADIUS_AND_SIGMA = ((10, 3), (15, 5), (15, 8), (15, 12), (20, 15))
@@ -35,13 +50,15 @@ def _streaks(taps: int) -> tuple[NDArray[np.int32], NDArray[np.int32], int]:
     return down, right, int(np.abs(down).max())
 
 
-def reach(severity: int) -> int:
-    return len(_weights(severity)) - 1
+_TAPS_AND_RISE = by_severity([(len(each), _streaks(len(each))[2]) for each in map(_weights, SEVERITIES)])
 
 
 @Kernel
-def repeat_edges(padded: Bytes, image: Bytes, height: int, width: int, above: int, beside: int) -> None:
-    """Add `above` rows at the top and at the bottom, and `beside` columns at the right."""
+def repeat_edges(padded: Bytes, image: Bytes, height: int, width: int, above: int, beside: int, black: int) -> None:
+    """Add `above` rows at the top and at the bottom, `beside` columns at the right, and then `black` rows."""
+    for y in rows(black):
+        for j in lanes(3 * (width + beside)):
+            padded[3 * (width + beside) * (height + 2 * above + y) + j] = u8(0)
     for y in rows(height + 2 * above):
         source = at(image, 3 * width * clamp(y - above, 0, height - 1))
         target = at(padded, 3 * (width + beside) * y)
@@ -53,9 +70,16 @@ def repeat_edges(padded: Bytes, image: Bytes, height: int, width: int, above: in
 
 @Kernel
 def sum_streaks(
-    out: Bytes, padded: Bytes, height: int, width: int, offsets: Ints, weights: Ints, taps: int, key: Key, scratch: Ints
+    out: Bytes,
+    padded: Bytes,
+    height: int,
+    width: int,
+    offsets: Ints,
+    weights: Ints,
+    taps: int,
+    key: Key,
+    drawn: IntScratch,
 ) -> None:
-    drawn = at(scratch, worker() * 3 * width)
     for y in rows(height):
         barrier()
         for j in lanes(3 * width):
@@ -81,41 +105,45 @@ def sum_streaks(
 
 
 @cached_for_recent_sizes
-def _offsets(height: int, width: int, taps: int) -> NDArray[np.int32]:
+def _offsets(height: int, width: int, taps: int) -> list[NDArray[np.int32]]:
     """Each angle's, into the padded image."""
     down, right, above = _streaks(taps)
     stride = 3 * (width + taps)
     # The reference drops a tap that is an image's width away. Here it reads black rows, added at the bottom.
     is_dropped = right >= max(width, _SMALLEST_REFERENCE_SIDE)
-    return np.where(is_dropped, (height + 2 * above) * stride, (down + above) * stride + 3 * right).astype(np.int32)
+    return [np.where(is_dropped, (height + 2 * above) * stride, (down + above) * stride + 3 * right).astype(np.int32)]
 
 
-def _pad(device: Device, image: Array, taps: int) -> tuple[Array, NDArray[np.int32]]:
-    """The image with room for streaks, and each angle's offsets into it."""
-    height, width, _ = image.shape
-    above = _streaks(taps)[2]
-    padded_rows, stride = height + 2 * above, 3 * (width + taps)
-    if max(width, _SMALLEST_REFERENCE_SIDE) < taps:
-        padded = device.xp.zeros((padded_rows + height, stride), np.uint8)
-    else:
-        padded = device.xp.empty((padded_rows, stride), np.uint8)
-    device.run(repeat_edges, padded_rows, padded, image, height, width, above, taps)
-    return padded, _offsets(height, width, taps)
+def _pad(launches: Launches, group: Group) -> tuple[Column, Column]:
+    """The images with room for streaks, and the streaks' taps."""
+    height, width, (taps, above) = group.height, group.width, _TAPS_AND_RISE[:, group.severity]
+    black = height * ((width < taps) & (taps > _SMALLEST_REFERENCE_SIDE))
+    padded = launches.temporary(3 * (width + taps) * (height + 2 * above + black))
+    launches.add(repeat_edges, group.chain, padded, group.image, height, width, above, taps, black)
+    return padded, taps
 
 
-def sample(device: Device, image: Array, severity: int, key: int) -> Array:
-    height, width, _ = image.shape
-    weights = device.table(_weights, severity)
-    taps = len(weights)
-    padded, offsets = _pad(device, image, taps)
-    out, scratch = device.xp.empty_like(image), device.scratch(height, 3 * width, np.int32)
-    device.run(sum_streaks, height, out, padded, height, width, device.xp.asarray(offsets), weights, taps, key, scratch)
-    return out
+def sample(launches: Launches, group: Group) -> None:
+    (padded, taps), height, width = _pad(launches, group), group.height, group.width
+    (offsets,), weights = (
+        launches.upload_each(_offsets, height, width, taps),
+        launches.constant(_weights, group.severity),
+    )
+    streaks = offsets, weights, taps, group.key, 3 * width
+    launches.add(sum_streaks, group.chain, group.out, padded, height, width, *streaks)
 
 
-def version(device: Device, image: Array, severity: int, key: int) -> Array:
+def _drawn_streak(height: int, width: int, severity: int, key: int) -> list[NDArray[Any]]:
     weights = _weights(severity) / 2**_WEIGHT_BITS  # their sums with 8-bit levels are exact in float32
-    padded, offsets = _pad(device, image, len(weights))
-    out = device.xp.empty_like(image)
-    streaks.blur(device, out, padded, offsets[keys.derive(key) % len(offsets)], weights, rounding=0)
-    return out
+    (offsets,) = _offsets(height, width, len(weights))
+    return in_groups(offsets[keys.derive(key) % len(offsets)], weights)
+
+
+def version(launches: Launches, group: Group) -> None:
+    (padded, taps), length = _pad(launches, group), 3 * group.width
+    streak = launches.upload_each(_drawn_streak, group.height, group.width, group.severity, group.key)
+    layout = group.height, length, length + 3 * taps
+    launches.add(sum_one_streak, group.chain, group.out, padded, *layout, *streak, taps, 0, length)
+
+
+MOTION = Distortion("motion_blur", sample, version, reach=int(_TAPS_AND_RISE[0].max()) - 1, cost=40)

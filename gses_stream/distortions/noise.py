@@ -6,10 +6,20 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
+from gses_stream.distortions.record import Distortion, Group
 from gses_stream.distortions.tables import Doubles, midpoints
-from gses_stream.kernels.device import Device
 from gses_stream.kernels.draws import random_bits
-from gses_stream.kernels.language import Array, Bytes, Ints, Kernel, Key, at, i32, lanes, rows, u32, worker
+from gses_stream.kernels.language import (
+    Bytes,
+    IntScratch,
+    Kernel,
+    Key,
+    i32,
+    lanes,
+    rows,
+    u32,
+)
+from gses_stream.kernels.launches import Launches
 
 _SIGMA = (0.08, 0.12, 0.18, 0.26, 0.38)
 _PHOTONS = (60, 25, 12, 5, 3)
@@ -39,8 +49,9 @@ def _truncated(law: Callable[[int], Doubles], severity: int) -> NDArray[np.uint8
 
 
 @Kernel
-def look_up_noise(out: Bytes, image: Bytes, height: int, width: int, table: Bytes, key: Key, scratch: Ints) -> None:
-    entries = at(scratch, worker() * 3 * width)
+def look_up_noise(
+    out: Bytes, image: Bytes, height: int, width: int, table: Bytes, key: Key, entries: IntScratch
+) -> None:
     for y in rows(height):
         for j in lanes(3 * width):
             place = 3 * width * y + j
@@ -50,17 +61,14 @@ def look_up_noise(out: Bytes, image: Bytes, height: int, width: int, table: Byte
             out[3 * width * y + j] = table[entries[j]]
 
 
-def _sampler(law: Callable[[int], Doubles]) -> Callable[[Device, Array, int, int], Array]:
-    def sample(device: Device, image: Array, severity: int, key: int) -> Array:
-        height, width, _ = image.shape
-        out = device.xp.empty_like(image)
-        table, scratch = device.table(_truncated, law, severity), device.scratch(height, 3 * width, np.int32)
-        device.run(look_up_noise, height, out, image, height, width, table, key, scratch)
-        return out
+def _noise(name: str, law: Callable[[int], Doubles]) -> Distortion:
+    def sample(launches: Launches, group: Group) -> None:
+        table = launches.constant(_truncated, law, group.severity)
+        launches.add(look_up_noise, group.chain, *group.pixels, table, group.key, 3 * group.width)
 
-    return sample
+    return Distortion(name, sample, reach=0)
 
 
-gaussian = _sampler(_gaussian_law)
-shot = _sampler(_shot_law)
-impulse = _sampler(_impulse_law)
+GAUSSIAN = _noise("gaussian_noise", _gaussian_law)
+SHOT = _noise("shot_noise", _shot_law)
+IMPULSE = _noise("impulse_noise", _impulse_law)

@@ -3,21 +3,32 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from gses_stream.distortions.record import Distortion, Group, by_severity
 from gses_stream.distortions.tables import cached_for_short_sides
-from gses_stream.kernels.device import Device
-from gses_stream.kernels.language import Array, Bytes, Floats, Ints, Kernel, at, barrier, f32, lanes, rows, worker
+from gses_stream.kernels.language import (
+    Bytes,
+    FloatScratch,
+    Ints,
+    Kernel,
+    at,
+    barrier,
+    f32,
+    lanes,
+    rows,
+)
+from gses_stream.kernels.launches import Launches
 from gses_stream.kernels.pixels import clear, nearest_level
 
-_SHRINK = (0.6, 0.5, 0.4, 0.3, 0.25)
+_SHRINK = by_severity((0.6, 0.5, 0.4, 0.3, 0.25))
 
 
 @cached_for_short_sides
 def _grid(length: int, severity: int) -> NDArray[np.int32]:
-    """For each box along one axis: the start and end of the pixels that it averages, and of those that it fills.
+    """The boxes along one axis: their count, then where the pixels that each averages, and fills, start and end.
 
     The floating-point steps are Pillow's, whose rounding decides the pixels that lie on a box's edge.
     """
-    boxes = max(int(length * _SHRINK[severity - 1]), 1)
+    boxes = max(int(length * _SHRINK[severity]), 1)
     scale = length / boxes
     centres = (np.arange(boxes) + 0.5) * scale
     start, end = ((centres + reach + 0.5).astype(int) for reach in (-scale / 2, scale / 2))
@@ -26,16 +37,15 @@ def _grid(length: int, severity: int) -> NDArray[np.int32]:
     steps = np.full(length, boxes / length)
     steps[0] /= 2
     filled = np.searchsorted(steps.cumsum().astype(int), np.arange(boxes + 1))
-    return np.stack([start, end, filled[:-1], filled[1:]], axis=1, dtype=np.int32)
+    return np.append(boxes, np.stack([start, end, filled[:-1], filled[1:]], axis=1)).astype(np.int32)
 
 
 @Kernel
-def fill_boxes(
-    out: Bytes, image: Bytes, width: int, grids: Ints, box_rows: int, box_columns: int, scratch: Floats
-) -> None:
-    means = at(scratch, worker() * 3 * width)
+def fill_boxes(out: Bytes, image: Bytes, width: int, down: Ints, across: Ints, means: FloatScratch) -> None:
+    box_rows = down[0]
+    box_columns = across[0]
     for box_row in rows(box_rows):
-        band = at(grids, 4 * box_row)
+        band = at(down, 1 + 4 * box_row)
         clear(means, 3 * width)
         for y in range(band[0], band[1]):
             for j in lanes(3 * width):
@@ -46,7 +56,7 @@ def fill_boxes(
         barrier()
         first_row = at(out, 3 * width * band[2])
         for box_column in lanes(box_columns):
-            box = at(grids, 4 * (box_rows + box_column))
+            box = at(across, 1 + 4 * box_column)
             red = f32(0)
             green = f32(0)
             blue = f32(0)
@@ -65,13 +75,13 @@ def fill_boxes(
                 out[3 * width * y + j] = first_row[j]
 
 
-def sample(device: Device, image: Array, severity: int, key: int) -> Array:
-    height, width, _ = image.shape
-    down, across = _grid(height, severity), _grid(width, severity)
-    box_rows, box_columns = len(down), len(across)
-    grids = device.xp.asarray(np.concatenate([down, across]))
-    out = device.xp.empty_like(image)
-    device.run(
-        fill_boxes, box_rows, out, image, width, grids, box_rows, box_columns, device.scratch(box_rows, 3 * width)
-    )
-    return out
+def _grids(height: int, width: int, severity: int) -> list[NDArray[np.int32]]:
+    return [_grid(height, severity), _grid(width, severity)]
+
+
+def sample(launches: Launches, group: Group) -> None:
+    grids = launches.upload_each(_grids, group.height, group.width, group.severity)
+    launches.add(fill_boxes, group.chain, group.out, group.image, group.width, *grids, 3 * group.width)
+
+
+PIXELATE = Distortion("pixelate", sample)

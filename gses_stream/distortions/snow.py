@@ -1,13 +1,14 @@
 """Snow: the image whitened, plus a layer of flakes. A version makes one layer, and a sample draws from its law."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage, special
 
-from gses_stream.distortions import streaks
+from gses_stream.distortions.record import Distortion, Group, by_severity
+from gses_stream.distortions.streaks import in_groups, sum_one_streak
 from gses_stream.distortions.tables import (
     Doubles,
     as_levels,
@@ -19,13 +20,11 @@ from gses_stream.distortions.tables import (
     uniform,
     zoomed_crop,
 )
-from gses_stream.kernels.device import Device
 from gses_stream.kernels.draws import high_half, low_half, normal, random_bits
 from gses_stream.kernels.language import (
-    Array,
     Bytes,
-    Floats,
-    Ints,
+    FloatScratch,
+    IntScratch,
     Kernel,
     Key,
     at,
@@ -37,18 +36,18 @@ from gses_stream.kernels.language import (
     rows,
     u8,
     u32,
-    worker,
 )
+from gses_stream.kernels.launches import Column, Launches
 from gses_stream.kernels.pixels import clamp, floor_level, lerp, nearest_level
 
 
 class _Snowfall(NamedTuple):
-    mean: float
-    zoom: float
-    threshold: float
-    streak_radius: int
-    streak_sigma: float
-    image_share: float
+    mean: Column
+    zoom: Column
+    threshold: Column
+    streak_radius: Column
+    streak_sigma: Column
+    image_share: Column
 
     @property
     def streak_weights(self) -> Doubles:
@@ -62,6 +61,7 @@ _SNOWFALLS = (
     _Snowfall(0.55, 4.5, 0.85, 12, 8, 0.65),
     _Snowfall(0.55, 2.5, 0.85, 12, 12, 0.55),
 )
+_FALLS_BY_SEVERITY = _Snowfall(*by_severity(_SNOWFALLS))
 _FLAKE_SIGMA = 0.3
 _QUANTILE_BITS = 11
 _EDGE_ROWS = 16  # streaks run into the top edge here, where the reference repeats its first row
@@ -111,9 +111,8 @@ def _under_flakes(level: int, flakes: int) -> int:
 
 @Kernel
 def add_snow(
-    out: Bytes, image: Bytes, height: int, width: int, image_share: float, flakes: Bytes, key: Key, scratch: Ints
+    out: Bytes, image: Bytes, height: int, width: int, image_share: float, flakes: Bytes, key: Key, drawn: IntScratch
 ) -> None:
-    drawn = at(scratch, worker() * 3 * width)
     for y in rows(height):
         _whiten_row(out, image, y, width, image_share)
         upright = at(flakes, min(y, _EDGE_ROWS) << _QUANTILE_BITS)
@@ -130,17 +129,9 @@ def add_snow(
             row[j] = _under_flakes(row[j], drawn[j])
 
 
-def sample(device: Device, image: Array, severity: int, key: int) -> Array:
-    height, width, _ = image.shape
-    out = device.xp.empty_like(image)
-    flakes, scratch = device.table(_flake_levels, severity), device.scratch(height, 3 * width, np.int32)
-    device.run(add_snow, height, out, image, height, width, _SNOWFALLS[severity - 1].image_share, flakes, key, scratch)
-    return out
-
-
-@helper
-def _scratch_length(width: int) -> int:
-    return width + 1
+def sample(launches: Launches, group: Group) -> None:
+    flakes, share = launches.constant(_flake_levels, group.severity), _FALLS_BY_SEVERITY.image_share[group.severity]
+    launches.add(add_snow, group.chain, *group.pixels, share, flakes, group.key, 3 * group.width)
 
 
 @Kernel
@@ -156,10 +147,9 @@ def scatter_flakes(
     mean: float,
     threshold: float,
     key: Key,
-    scratch: Floats,
+    noise: FloatScratch,
 ) -> None:
     """Enlarge Gaussian noise and keep its peaks. The edges repeat for `margin` pixels above and at both sides."""
-    noise = at(scratch, worker() * _scratch_length(width))
     columns = i32(f32(width - 1) * across) + 2
     for padded_y in rows(height + margin):
         y = f32(max(padded_y - margin, 0)) * down
@@ -191,25 +181,24 @@ def add_snow_layer(out: Bytes, image: Bytes, height: int, width: int, image_shar
                 out[3 * position + channel] = _under_flakes(out[3 * position + channel], flakes)
 
 
-def _layer(device: Device, height: int, width: int, fall: _Snowfall, key: int) -> Array:
-    crop, weights = zoomed_crop((height, width), fall.zoom), fall.streak_weights
-    tall, wide = map(int, crop.enlarged_length)
-    covered_rows, covered_columns = map(int, crop.covered)
-    down_step, across_step = map(float, crop.step)
-    margin = len(weights) - 1
-    flakes = device.xp.empty((tall + margin, wide + 2 * margin), np.uint8)
-    grid = tall, wide, margin, covered_rows, covered_columns, down_step, across_step
-    scratch = device.scratch(len(flakes), _scratch_length(wide))
-    device.run(scatter_flakes, len(flakes), flakes, *grid, fall.mean, fall.threshold, key, scratch)
+def _drawn_streak(severity: int, stride: int, key: int) -> list[NDArray[Any]]:
+    weights = _SNOWFALLS[severity - 1].streak_weights
     (down,), (right,) = streak(90 * uniform(key, (1,)) - 135, len(weights))
-    layer = device.xp.empty((height, width), np.uint8)
-    streaks.blur(device, layer, flakes, (margin + down) * flakes.shape[1] + margin + right, weights, rounding=0.5)
-    return layer
+    margin = len(weights) - 1
+    return in_groups((margin + down) * stride + margin + right, weights)
 
 
-def version(device: Device, image: Array, severity: int, key: int) -> Array:
-    height, width, _ = image.shape
-    fall = _SNOWFALLS[severity - 1]
-    layer, out = _layer(device, height, width, fall, key), device.xp.empty_like(image)
-    device.run(add_snow_layer, height, out, image, height, width, fall.image_share, layer)
-    return out
+def version(launches: Launches, group: Group) -> None:
+    fall, height, width = _Snowfall(*(each[group.severity] for each in _FALLS_BY_SEVERITY)), group.height, group.width
+    crop, margin = zoomed_crop((height, width), fall.zoom), (2 * fall.streak_radius).astype(int)
+    tall, wide = crop.enlarged_length.astype(int)
+    stride = wide + 2 * margin
+    flakes, layer = launches.temporary((tall + margin) * stride), launches.temporary(height * width)
+    grid = tall, wide, margin, *crop.covered.astype(int), *crop.step
+    launches.add(scatter_flakes, group.chain, flakes, *grid, fall.mean, fall.threshold, group.key, wide + 1)
+    drawn = launches.upload_each(_drawn_streak, group.severity, stride, group.key)
+    launches.add(sum_one_streak, group.chain, layer, flakes, height, width, stride, *drawn, margin + 1, 0.5, width)
+    launches.add(add_snow_layer, group.chain, *group.pixels, fall.image_share, layer)
+
+
+SNOW = Distortion("snow", sample, version)

@@ -1,11 +1,23 @@
 """Blurs along one streak, for the plain motion blur and for snowflakes."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
 from gses_stream.distortions.tables import Doubles
-from gses_stream.kernels.device import Device
-from gses_stream.kernels.language import Array, Bytes, Floats, Ints, Kernel, at, i32, lanes, rows, u8, worker
+from gses_stream.kernels.language import (
+    Bytes,
+    Floats,
+    FloatScratch,
+    Ints,
+    Kernel,
+    at,
+    i32,
+    lanes,
+    rows,
+    u8,
+)
 from gses_stream.kernels.pixels import TAP_GROUP, add_four
 
 
@@ -20,9 +32,9 @@ def sum_one_streak(
     weights: Floats,
     taps: int,
     rounding: float,
-    scratch: Floats,
+    total: FloatScratch,
 ) -> None:
-    total = at(scratch, worker() * length)
+    """The weighted sums of the values at `offsets` from each position. `rounding` is added before truncating."""
     for y in rows(height):
         row = at(padded, y * stride)
         for j in lanes(length):
@@ -37,16 +49,9 @@ def sum_one_streak(
             out[y * length + j] = u8(i32(total[j]))
 
 
-def blur(
-    device: Device, out: Array, padded: Array, offsets: NDArray[np.int32], weights: Doubles, rounding: float
-) -> None:
-    """Fill `out` with the weighted sums of the values at `offsets` from each position in the 2-D `padded`.
-
-    The weights sum to one. `rounding` is added before truncating.
-    """
-    height, length, taps = len(out), out[0].size, len(weights) + -len(weights) % TAP_GROUP
+def in_groups(offsets: NDArray[np.integer], weights: Doubles) -> list[NDArray[Any]]:
+    """A streak as the kernel takes it. The weights sum to one."""
+    taps = len(weights) + -len(weights) % TAP_GROUP
     grouped_offsets, grouped_weights = np.full(taps, offsets[0], np.int32), np.zeros(taps, np.float32)
     grouped_offsets[: len(offsets)], grouped_weights[: len(weights)] = offsets, weights
-    streak = device.xp.asarray(grouped_offsets), device.xp.asarray(grouped_weights), taps
-    scratch = device.scratch(height, length)
-    device.run(sum_one_streak, height, out, padded, height, length, padded.shape[1], *streak, rounding, scratch)
+    return [grouped_offsets, grouped_weights]

@@ -1,13 +1,13 @@
 """Brightness and contrast."""
 
-import numpy as np
-
-from gses_stream.kernels.device import Device
-from gses_stream.kernels.language import Array, Bytes, Floats, Kernel, at, f32, lanes, rows
+from gses_stream.distortions.record import Distortion, Group, by_severity
+from gses_stream.kernels.language import Bytes, Floats, Kernel, at, f32, lanes, rows
+from gses_stream.kernels.launches import Launches
 from gses_stream.kernels.pixels import floor_level, lerp
+from gses_stream.kernels.totals import totals
 
-_LIFT = (0.1, 0.2, 0.3, 0.4, 0.5)
-_CONTRAST = (0.4, 0.3, 0.2, 0.1, 0.05)
+_LIFT = 255 * by_severity((0.1, 0.2, 0.3, 0.4, 0.5))
+_CONTRAST = by_severity((0.4, 0.3, 0.2, 0.1, 0.05))
 
 
 @Kernel
@@ -28,11 +28,8 @@ def lift_value(out: Bytes, image: Bytes, height: int, width: int, lift: float) -
             target[2] = floor_level(lifted - (value - blue) * gain)
 
 
-def brightness(device: Device, image: Array, severity: int, key: int) -> Array:
-    height, width, _ = image.shape
-    out = device.xp.empty_like(image)
-    device.run(lift_value, height, out, image, height, width, 255 * _LIFT[severity - 1])
-    return out
+def _brighten(launches: Launches, group: Group) -> None:
+    launches.add(lift_value, group.chain, *group.pixels, _LIFT[group.severity])
 
 
 @Kernel
@@ -50,10 +47,10 @@ def pull_to_mean(out: Bytes, image: Bytes, height: int, width: int, sums: Floats
             target[2] = floor_level(lerp(blue, f32(source[2]), kept))
 
 
-def contrast(device: Device, image: Array, severity: int, key: int) -> Array:
-    height, width, _ = image.shape
-    # Columns first: NumPy is many times slower over both axes at once.
-    sums = image.sum(axis=0, dtype=np.uint32).sum(axis=0, dtype=np.uint64).astype(np.float32)
-    out = device.xp.empty_like(image)
-    device.run(pull_to_mean, height, out, image, height, width, sums, _CONTRAST[severity - 1])
-    return out
+def _flatten(launches: Launches, group: Group) -> None:
+    sums = totals(launches, group.chain, group.image, group.height, 3 * group.width, 3 * group.width)
+    launches.add(pull_to_mean, group.chain, *group.pixels, sums, _CONTRAST[group.severity])
+
+
+BRIGHTNESS = Distortion("brightness", _brighten, reach=0)
+CONTRAST = Distortion("contrast", _flatten)

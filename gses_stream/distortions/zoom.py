@@ -3,51 +3,51 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from gses_stream.distortions.record import Distortion, Group, by_severity
 from gses_stream.distortions.tables import cached_for_recent_sizes, zoomed_crop
-from gses_stream.kernels.device import Device
 from gses_stream.kernels.language import (
-    Array,
     Bytes,
     Floats,
-    Ints,
+    FloatScratch,
+    IntScratch,
     Kernel,
     at,
     barrier,
     f32,
-    helper,
     i32,
     lanes,
     rows,
-    worker,
 )
+from gses_stream.kernels.launches import Launches
 from gses_stream.kernels.pixels import floor_level, lerp, read_between_rows
 
 _STOP_AND_STEP = ((1.11, 0.01), (1.16, 0.01), (1.21, 0.02), (1.26, 0.02), (1.31, 0.03))
 # The first factor is 1. The kernel counts the image twice in its place.
 _FACTORS = [np.arange(1, stop, step)[1:] for stop, step in _STOP_AND_STEP]
+_LAYER_COUNTS = by_severity([len(factors) for factors in _FACTORS])
 
 
 @cached_for_recent_sizes
-def _layers(height: int, width: int, severity: int) -> NDArray[np.float32]:
+def _layers(height: int, width: int, severity: int) -> list[NDArray[np.float32]]:
     """For each factor, down and across: its crop's start, the source pixels per pixel, and the pixels covered."""
     factors, sides = _FACTORS[severity - 1][:, None], np.array([height, width])
     crop, _, step, covered = zoomed_crop(sides, factors)
-    return np.concatenate([(sides - crop) // 2, step, np.minimum(covered, sides)], axis=1, dtype=np.float32)
-
-
-@helper
-def _scratch_length(width: int) -> int:
-    return width + 3 * (2 * width + 1)
+    return [np.concatenate([(sides - crop) // 2, step, np.minimum(covered, sides)], axis=1, dtype=np.float32)]
 
 
 @Kernel
 def average_zooms(
-    out: Bytes, image: Bytes, height: int, width: int, layers: Floats, layer_count: int, scratch: Floats, indices: Ints
+    out: Bytes,
+    image: Bytes,
+    height: int,
+    width: int,
+    layers: Floats,
+    layer_count: int,
+    total: FloatScratch,
+    lefts: IntScratch,
 ) -> None:
-    total = at(scratch, worker() * _scratch_length(width))
     fractions = at(total, 3 * width)
     row = at(fractions, width)
-    lefts = at(indices, worker() * width)
     for y in rows(height):
         for j in lanes(3 * width):
             total[j] = f32(2) * f32(image[3 * width * y + j])
@@ -79,10 +79,10 @@ def average_zooms(
             out[3 * width * y + j] = floor_level(total[j] / f32(layer_count + 2))
 
 
-def sample(device: Device, image: Array, severity: int, key: int) -> Array:
-    height, width, _ = image.shape
-    layers = device.xp.asarray(_layers(height, width, severity))
-    out = device.xp.empty_like(image)
-    scratch = device.scratch(height, _scratch_length(width)), device.scratch(height, width, np.int32)
-    device.run(average_zooms, height, out, image, height, width, layers, len(layers), *scratch)
-    return out
+def sample(launches: Launches, group: Group) -> None:
+    (layers,) = launches.upload_each(_layers, group.height, group.width, group.severity)
+    scratch = 7 * group.width + 3, group.width
+    launches.add(average_zooms, group.chain, *group.pixels, layers, _LAYER_COUNTS[group.severity], *scratch)
+
+
+ZOOM = Distortion("zoom_blur", sample, cost=40)

@@ -8,8 +8,7 @@ import torch
 from gses_stream.errors import DataError, OptionError
 from gses_stream.evaluate import hugging_face
 from gses_stream.evaluate.scorer import Scorer, check_finite
-from gses_stream.loaders.classification import ClassificationLoader
-from gses_stream.loaders.classification_job import UNLABELLED
+from gses_stream.loaders.classification import UNLABELLED, ClassificationLoader
 
 _REMEDY = "pass predict=, a function of the model and the batch that returns the loader's labels"
 

@@ -10,6 +10,7 @@ from typing import Any
 from gses_stream.errors import OptionError, SetupError
 from gses_stream.evaluate.plot import picture
 from gses_stream.evaluate.results import FILE_NAME, Robustness, differences
+from gses_stream.loaders import states
 
 _TABLE, _PLOT = "robustness.md", "robustness.png"
 REMEDY = "Name another folder as out=, or delete that one to start afresh"
@@ -17,7 +18,7 @@ REMEDY = "Name another folder as out=, or delete that one to start afresh"
 
 def identity(run: Robustness) -> dict[str, Any]:
     cells = {"distortions": run.distortions + run.held_out, "severities": run.severities}
-    return run.settings | cells | {"metrics": run.metrics}
+    return states.upgraded(run.settings) | cells | {"metrics": run.metrics}
 
 
 def earlier_run(folder: Path, wanted: Robustness) -> Robustness | None:

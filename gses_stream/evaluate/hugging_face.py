@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from gses_stream.errors import OptionError
-from gses_stream.loaders.detection_samples import DetectionSample
+from gses_stream.loaders.formats import DetectionSample
 
 _FORMATS = {"detr": "detr", "rt_detr": "rt-detr", "rt_detr_v2": "rt-detr"}
 

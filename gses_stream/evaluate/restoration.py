@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
-from gses_stream.augment.distort import Corrupt
 from gses_stream.errors import DataError, OptionError
 from gses_stream.evaluate.scorer import Predict, Scorer, check_finite
 from gses_stream.loaders.base import Loader
 from gses_stream.loaders.restoration import RestorationLoader
+from gses_stream.ops.distorting import Corrupt
 from gses_stream.store.mixture import Mixture
 from gses_stream.store.opening import Shards
 

@@ -12,8 +12,8 @@ import msgspec
 import torch
 
 from gses_stream import options
-from gses_stream.augment.distort import Backend, Corrupt, Distort
-from gses_stream.distortions import DISTORTIONS, HELD_OUT_DISTORTIONS, SEVERITIES
+from gses_stream.distortions.catalogue import DISTORTIONS, HELD_OUT_DISTORTIONS
+from gses_stream.distortions.record import SEVERITIES
 from gses_stream.errors import OptionError
 from gses_stream.evaluate import folder, models
 from gses_stream.evaluate.classification import ClassificationScorer
@@ -23,6 +23,7 @@ from gses_stream.evaluate.restoration import Metric, RestorationScorer
 from gses_stream.evaluate.results import FORMAT, Robustness, differences
 from gses_stream.evaluate.scored import Cell, Scores
 from gses_stream.evaluate.scorer import Predict, Scorer
+from gses_stream.ops.distorting import Backend, Corrupt, Distort
 from gses_stream.progress import Progress, progress_bar
 from gses_stream.store.mixture import Mixture
 from gses_stream.store.opening import Shards, open_shards

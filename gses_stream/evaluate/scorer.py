@@ -6,11 +6,10 @@ from typing import Any, ClassVar
 
 import torch
 
-from gses_stream.augment.distort import Corrupt
-from gses_stream.augment.mutator import Mutator
 from gses_stream.errors import OptionError
 from gses_stream.evaluate.scored import Scores
 from gses_stream.loaders.base import Loader
+from gses_stream.ops.distorting import Corrupt, Mutator
 from gses_stream.progress import Progress
 from gses_stream.store.mixture import Mixture
 from gses_stream.store.opening import Shards

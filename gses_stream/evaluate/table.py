@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from gses_stream.distortions import DISTORTIONS, SEVERITIES
+from gses_stream.distortions.catalogue import DISTORTIONS
+from gses_stream.distortions.record import SEVERITIES
 from gses_stream.evaluate.scored import ScoredRun
 
 _ABSENT = "n/a"

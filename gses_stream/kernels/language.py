@@ -4,30 +4,46 @@ A kernel loops over `rows(height)`, and within a row over `lanes(width)`. On the
 ranges. On a GPU the rows are shared among blocks, and the lanes among the threads of a block.
 """
 
+import functools
 import math
+import struct
 import types
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, Generic, ParamSpec, TypeAlias, TypeVar, get_args, get_origin
+from typing import Annotated, Any, Literal, NamedTuple, TypeAlias, TypeVar, get_args
 
 import numpy as np
 
-Array: TypeAlias = Any  # NumPy's or CuPy's
+Array: TypeAlias = Any  # NumPy's, CuPy's or torch's; in a helper, a pointer of any type
+
+
+class Parameter(NamedTuple):
+    role: Literal["array", "scratch", "int", "float", "key", "fixed"]
+    detail: Any = None  # the type of the elements, or a fixed parameter's value
+
 
 # Inside a kernel an array is a flat pointer, with neither shape nor negative indices.
-Bytes: TypeAlias = Annotated[Any, np.uint8]
-Words: TypeAlias = Annotated[Any, np.uint16]
-Levels: TypeAlias = Annotated[Any, np.unsignedinteger]  # Bytes, or an array's type in `Kernel.for_levels_of`
-Ints: TypeAlias = Annotated[Any, np.int32]
-Floats: TypeAlias = Annotated[Any, np.float32]
-Key: TypeAlias = Annotated[int, "64 random bits"]
+Bytes: TypeAlias = Annotated[Any, Parameter("array", np.uint8)]
+Words: TypeAlias = Annotated[Any, Parameter("array", np.uint16)]
+Ints: TypeAlias = Annotated[Any, Parameter("array", np.int32)]
+Longs: TypeAlias = Annotated[Any, Parameter("array", np.int64)]
+Floats: TypeAlias = Annotated[Any, Parameter("array", np.float32)]
+Reals: TypeAlias = Annotated[Any, Parameter("array", np.float64)]
+Levels: TypeAlias = Annotated[Any, Parameter("array")]  # Bytes, or the type that `Kernel.variant` names
+# Room of a worker's own. A launch gives its length.
+IntScratch: TypeAlias = Annotated[Any, Parameter("scratch", np.int32)]
+LongScratch: TypeAlias = Annotated[Any, Parameter("scratch", np.int64)]
+FloatScratch: TypeAlias = Annotated[Any, Parameter("scratch", np.float32)]
+Key: TypeAlias = Annotated[int, Parameter("key")]  # 64 random bits
+Fixed: TypeAlias = Annotated[int, Parameter("fixed")]  # `Kernel.variant` gives it, so the compiler knows it
 
 u8: Callable[[Any], int] = np.uint8  # type: ignore[assignment]
 u16: Callable[[Any], int] = np.uint16  # type: ignore[assignment]
 u32: Callable[[Any], int] = np.uint32  # type: ignore[assignment]
 i32: Callable[[Any], int] = np.int32  # type: ignore[assignment]
+i64: Callable[[Any], int] = np.int64  # type: ignore[assignment]
 f32: Callable[[Any], float] = np.float32  # type: ignore[assignment]
+f64: Callable[[Any], float] = np.float64
 
-_Parameters = ParamSpec("_Parameters")
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _helpers: set[Callable[..., Any]] = set()
 
@@ -42,11 +58,6 @@ def lanes(count: int) -> range:
     return range(count)
 
 
-def worker() -> int:
-    """Which slice of a scratch array is this worker's."""
-    return 0
-
-
 def barrier() -> None:
     """Stands between a write and another lane's read of it, and between that read and the next write."""
 
@@ -54,6 +65,11 @@ def barrier() -> None:
 def at(array: Array, offset: int) -> Array:
     """The array from `offset` on."""
     return array[offset:]
+
+
+def as_element(array: Array, value: float) -> Any:
+    """The value, cast to the type of the array's elements."""
+    return array.dtype.type(value)
 
 
 def sqrt(value: float) -> float:
@@ -66,31 +82,33 @@ def helper(function: _Function) -> _Function:
     return function
 
 
-class Kernel(Generic[_Parameters]):
-    """A function that `Device.run` can launch. Its annotations are its compiled signature."""
+class Kernel:
+    """A function that `Launches.add` runs once for each row of a table. Its annotations are its compiled signature."""
 
-    def __init__(self, function: Callable[_Parameters, None], levels: type = np.uint8) -> None:
+    def __init__(self, function: Callable[..., None], levels: type = np.uint8, **details: Any) -> None:
         self.function: Any = function
-        self.parameters = [kind for name, kind in function.__annotations__.items() if name != "return"]
-        self.element_types = [levels if kind == Levels else _element_type(kind) for kind in self.parameters]
-        self.arrays = [(place, element) for place, element in enumerate(self.element_types) if element]
-        self._variants = {levels: self}
+        self.parameters: dict[str, Parameter] = {}
+        for name, kind in function.__annotations__.items():
+            if name != "return":
+                role, detail = get_args(kind)[1] if get_args(kind) else Parameter(kind.__name__)
+                self.parameters[name] = Parameter(role, details.get(name, levels if kind == Levels else detail))
+        columns = [each for each in self.parameters.values() if each.role != "fixed"]
+        self.is_float = [each.role == "float" for each in columns]
+        self.scratches = [
+            (at, np.dtype(each.detail).itemsize) for at, each in enumerate(columns) if each.role == "scratch"
+        ]
+        self.row = struct.Struct("".join({"float": "d", "key": "Q"}.get(each.role, "q") for each in columns))
 
-    def for_levels_of(self, image: Array) -> "Kernel[_Parameters]":
-        levels = image.dtype.type
-        return self._variants.get(levels) or self._variants.setdefault(levels, Kernel(self.function, levels))
-
-    def check(self, arguments: tuple[Any, ...]) -> None:
-        """Compiled code sees bare pointers, so a wrong array has to be caught here."""
-        if len(arguments) != len(self.parameters):
-            raise TypeError(f"{self.function.__name__} takes {len(self.parameters)} arguments")
-        for place, element_type in self.arrays:
-            if not (arguments[place].dtype.type is element_type and arguments[place].flags.c_contiguous):
-                raise TypeError(f"{self.function.__name__} needs a contiguous {element_type.__name__} array")
+    @functools.cache  # noqa: B019
+    def variant(self, levels: type = np.uint8, **details: Any) -> "Kernel":
+        """With another type for all `Levels`. By name, it takes an array's type or a `Fixed` parameter's value."""
+        return Kernel(self.function, levels, **details)
 
 
-def _element_type(annotation: Any) -> type | None:
-    return get_args(annotation)[1] if get_origin(annotation) is Annotated and annotation != Key else None
+def files_of_helpers(function: Any) -> set[str]:
+    called = (function.__globals__.get(name) for name in function.__code__.co_names)
+    helpers = [each for each in called if isinstance(each, types.FunctionType) and each in _helpers]
+    return {file for each in helpers for file in (each.__code__.co_filename, *files_of_helpers(each))}
 
 
 def rebind(function: Any, primitives: Mapping[Any, Any], compile_helper: Callable[[Any], Any]) -> Any:

@@ -8,24 +8,23 @@ orders the batch by object and position. The rule for a polygon's pixels is pyco
 import functools
 import operator
 import struct
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Any, NamedTuple
 
 import msgspec
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
 from gses_stream import limits
+from gses_stream.columns import Integers
+from gses_stream.kernels.cpu import compiled
 
-Integers = NDArray[np.int64]
 _STRIDE = limits.MAX_PIXELS + 1
 _MOST_CROSSINGS = 2**25  # of one call, at 12 bytes each. A COCO object has some 200.
 _MOST_BITS = 35  # of a number in an RLE string
-_compiled: Callable[[Any], Any] = numba.njit(cache=True, nogil=True, no_cfunc_wrapper=True, error_model="numpy")
 
 
-class Runs(NamedTuple):
+class RunEdges(NamedTuple):
     """Object i starts and ends in turn at `edges[starts[i] : starts[i + 1]]`, each column * height + row."""
 
     edges: NDArray[np.int32]
@@ -41,7 +40,7 @@ _Shape = list[list[float]] | _Rle | None
 _SHAPES = msgspec.json.Decoder(list[_Shape], strict=False)
 
 
-def decode(segmentations: Sequence[msgspec.Raw], heights: Integers, widths: Integers) -> Runs:
+def decode(segmentations: Sequence[msgspec.Raw], heights: Integers, widths: Integers) -> RunEdges:
     """Exactly the pixels that COCO's evaluation takes. A ValueError says what is wrong, but not with which object."""
     shapes = _parsed(segmentations)
     if not len(shapes) == len(heights) == len(widths):
@@ -61,7 +60,7 @@ def decode(segmentations: Sequence[msgspec.Raw], heights: Integers, widths: Inte
     toggles.sort()  # NumPy's needs no compiling, and releases the GIL too
     edges, starts = np.empty(len(toggles), np.int32), np.zeros(len(parts), np.int64)
     _unite(toggles, parts, np.zeros(parts[-1], np.int64), edges, starts)
-    return Runs(edges[: starts[-1]], starts)
+    return RunEdges(edges[: starts[-1]], starts)
 
 
 def _parsed(segmentations: Sequence[msgspec.Raw]) -> list[Any]:
@@ -95,7 +94,7 @@ def _polygon_toggles(polygons: list[list[float]], parts: Integers, heights: Inte
     return toggles
 
 
-@_compiled
+@compiled
 def _cross_columns(
     coordinates: NDArray[np.float64], bounds: Integers, parts: Integers, heights: Integers, widths: Integers, out: Any
 ) -> int:
@@ -158,7 +157,7 @@ def _rle_toggles(rles: list[_Rle], parts: Integers, heights: Integers, widths: I
     return toggles[:count]
 
 
-@_compiled
+@compiled
 def _add_up_runs(
     text: Any, text_bounds: Integers, counts: Integers, bounds: Integers, parts: Integers, areas: Integers, out: Any
 ) -> int:
@@ -192,7 +191,7 @@ def _add_up_runs(
     return count
 
 
-@_compiled
+@compiled
 def _unite(toggles: Integers, parts: Integers, inside: Integers, edges: NDArray[np.int32], starts: Integers) -> None:
     """An object is wherever any of its parts is."""
     cursor = count = 0

@@ -5,23 +5,26 @@ import math
 import time
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 import torch
 
-from gses_stream import options
-from gses_stream.augment.mutator import Mutator
-from gses_stream.dali.decoding import Decoding
+from gses_stream import keys, limits, options
 from gses_stream.errors import OptionError
 from gses_stream.loaders import environment, states
 from gses_stream.loaders.faults import BadSamples
 from gses_stream.loaders.feed import Feed
-from gses_stream.loaders.job import AnySample, Job
+from gses_stream.loaders.job import unstackable
 from gses_stream.loaders.read_ahead import ReadAhead
+from gses_stream.loaders.spec import AnySample, Spec
 from gses_stream.loaders.stats import Stats
-from gses_stream.plan.epochs import Plan, Position, Share, Step, rarest_classes
+from gses_stream.ops.distorting import Mutator
+from gses_stream.ops.draws import Draws, Surroundings
+from gses_stream.ops.flips import QuarterTurn
+from gses_stream.ops.operator import Operator, compose, refuse_repeats
+from gses_stream.plan.epochs import Entries, Plan, Position, Share, rarest_classes
 from gses_stream.plan.orders import Streams, default_stream_count
 from gses_stream.remote import Remote
 from gses_stream.store.opening import Shards, open_shards
@@ -34,24 +37,27 @@ LOADER_NAMES = {
     "pairs": "RestorationLoader",
 }
 _Operator = TypeVar("_Operator")
+_TRIAL_SCENES = 1024
 
 
-def _checked_operators(augment: Any, kinds: tuple[type, ...], repeatable: tuple[type, ...]) -> tuple[Any, ...]:
+def _checked_operators(augment: Any, offers: str | None) -> tuple[Operator, ...]:
     operators = tuple(augment) if isinstance(augment, Iterable) else () if augment is None else (augment,)
-    if not all(isinstance(operator, (*kinds, Mutator)) for operator in operators):
-        known = ", ".join(f"gs.{kind.__name__}()" for kind in kinds)
-        raise OptionError(f"augment must list operators from [{known}], not {augment!r}")
-    single = [type(operator) for operator in operators if not isinstance(operator, repeatable)]
-    if len(set(single)) < len(single):
-        raise OptionError("augment lists two operators of the same kind")
+    for operator in operators:
+        if not isinstance(operator, Operator):
+            raise OptionError(f"augment must list operators, such as gs.Flip(), and {operator!r} is none")
+        for part in operator.parts():
+            if part.needs not in (None, offers):
+                home = LOADER_NAMES["pairs" if part.needs == "pairs" else "detection"]
+                name = type(part).__name__
+                raise OptionError(f"augment must list operators for this loader, and {name} works only in gs.{home}")
+    refuse_repeats(operators, "augment")
     if sum(isinstance(operator, Mutator) for operator in operators) > 1:
         raise OptionError("augment may list only one operator that distorts, such as GSES or Distort")
     return operators
 
 
 class Loader(ABC, Generic[AnySample]):
-    _OPERATORS: ClassVar[tuple[type, ...]]
-    _REPEATABLE: ClassVar[tuple[type, ...]] = ()
+    _OFFERS: ClassVar[str | None] = None  # for `Operator.needs`
     _TASKS: ClassVar[tuple[Task, ...]]
 
     def __init__(
@@ -71,8 +77,8 @@ class Loader(ABC, Generic[AnySample]):
         max_bad_samples: int,
     ) -> None:
         self.batch_size = options.whole("batch_size", batch_size, 1, 2**20)
-        self.size = size
-        self.augment = _checked_operators(augment, self._OPERATORS, self._REPEATABLE)
+        self.size = None if size is None else options.whole("size", size, 1, limits.MAX_LETTERBOX)
+        self.augment = _checked_operators(augment, self._OFFERS)
         self.train = options.flag("train", train)
         self.seed = options.seed(seed)
         self.rank, self.world_size = environment.rank_and_world_size(rank, world_size)
@@ -94,12 +100,12 @@ class Loader(ABC, Generic[AnySample]):
         self._divide_the_work(remote or (Remote() if data.is_remote else None))
         self._position = Position(0, 0)
         self._resuming = False
+        self._mixing_stops: int | None = None
         self._feed: Feed[AnySample] | None = None
         self._stats, self._fetched_before = Stats(), 0
 
     @abstractmethod
-    def _job_maker(self) -> Callable[[Step], Job[AnySample]]:
-        """Runs on the reading thread. It must not refer to the loader, which could then never be dropped."""
+    def _spec(self) -> Spec[AnySample]: ...
 
     def _adapt_plan(self, plan: Plan) -> Plan:
         return plan
@@ -108,9 +114,23 @@ class Loader(ABC, Generic[AnySample]):
         """What else decides the samples, and so must match when a state is loaded."""
         return {}
 
-    def _images_and_bits(self) -> tuple[int, int]:
-        """The most images that one sample needs decoded, and with how many bits."""
-        return 1, 8
+    def _check_stackable(self) -> None:
+        """Tries the operators on the images of extreme shapes, so that a mistake shows before training starts."""
+        if self.batch_size == 1:
+            return
+        extremes = [0]
+        for numbers in () if self.size else self._data.scan():
+            rows = self._data.rows(numbers, 1)["aligned"] if self._data.side_count > 1 else self._data.rows(numbers)
+            measures = np.array([rows["height"], rows["width"], rows["width"] / rows["height"]])
+            extremes += [*numbers[measures.argmin(axis=1)], *numbers[measures.argmax(axis=1)]]
+        samples = np.resize(extremes, max(len(extremes), _TRIAL_SCENES))
+        trial_keys, zeros = keys.derive_each(0, np.arange(len(samples))), samples * 0
+        start = self._spec().start(Entries(samples, zeros - 1, trial_keys, trial_keys, zeros > 0, zeros, zeros))
+        scenes = compose(self.augment, start.scenes, Draws(trial_keys, zeros, Surroundings(1, 1)))
+        if np.ptp(scenes.height) or np.ptp(scenes.width):
+            is_stored = np.ptp(start.scenes.height) or np.ptp(start.scenes.width)
+            when = "" if is_stored else " once turned" if self._operator(QuarterTurn) else " after augment"
+            raise unstackable(f"differ in size{when}")
 
     def _operator(self, kind: type[_Operator]) -> _Operator | None:
         return next((operator for operator in self.augment if isinstance(operator, kind)), None)
@@ -166,16 +186,14 @@ class Loader(ABC, Generic[AnySample]):
 
     def _next_batch(self) -> Any:
         if self._feed is None:
-            images, bits = self._images_and_bits()
-            most_images = images * min(self.batch_size, len(self._share.plan))
-            decoding = Decoding(most_images, bits, self.device.index, self.num_threads)
-            self._feed = Feed(self._data, self._share, self._job_maker(), decoding, self._bad, self._read_ahead)
+            parts = self._share, self.device, self.num_threads, self._bad, self._read_ahead, self._mixing_stops
+            self._feed = Feed(self._spec(), *parts)
             weakref.finalize(self, self._feed.stop)
         try:
-            job, batch = self._feed.next(self._position, self._stats)
+            batch, samples, following = self._feed.next(self._position, self._stats)
             self._stats.batches += 1
-            self._stats.samples += len(job.samples)
-            self._position, self.last_samples = job.following, job.samples
+            self._stats.samples += len(samples)
+            self._position, self.last_samples = following, samples
         except BaseException:
             self.close()  # the position stands, so the next pass starts from this batch
             raise
@@ -224,18 +242,15 @@ class Loader(ABC, Generic[AnySample]):
         settings = {"dataset": self._data.fingerprint, "seed": self.seed, "train": self.train, "size": self.size}
         if streams := self._share.plan.streams:
             settings |= {"Remote.streams": streams.count, "Remote.window": streams.window}
-        settings |= self._own_settings()
-        for operator in self.augment:
-            settings |= {f"{type(operator).__name__}.{name}": value for name, value in vars(operator).items()}
-        return settings
+        return settings | self._own_settings()
 
     def state_dict(self) -> dict[str, Any]:
         """The whole job's position, as plain JSON values. It counts delivered samples, never prefetched ones."""
-        return states.save(self._position, self._settings())
+        return states.save(self._position, self._settings(), self.augment)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Continue from a state, with any number of ranks and any batch size."""
-        self._seek(states.load(state, self._settings(), len(self._share.plan)))
+        self._seek(states.load(state, self._settings(), self.augment, len(self._share.plan)))
         self._resuming = True
 
     def close(self) -> None:

@@ -1,27 +1,88 @@
 """The loader for image classifiers."""
 
-import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 
-from gses_stream import limits, options
-from gses_stream.augment import resized_crop
-from gses_stream.augment.composing import colour
-from gses_stream.augment.cropping import PadCrop
-from gses_stream.augment.flip import Flip, QuarterTurn, Reorientation, VerticalFlip
-from gses_stream.augment.gses import GSES
-from gses_stream.augment.mutator import Mutator
-from gses_stream.augment.output import Output, Writer
-from gses_stream.augment.resize import Resizing
+from gses_stream import keys, options
+from gses_stream.columns import Integers
+from gses_stream.frames import Window
+from gses_stream.kernels.launches import Launches
+from gses_stream.labels.kind import Labelled
 from gses_stream.loaders.base import Loader
-from gses_stream.loaders.classification_job import ClassificationJob, Recipe
-from gses_stream.loaders.job import Sample
-from gses_stream.loaders.stacking import check_stackable
-from gses_stream.plan.epochs import Step
+from gses_stream.loaders.sources import Sources
+from gses_stream.loaders.spec import Draft, Rendered, Sample, Spec, Start
+from gses_stream.ops.operator import Operator
+from gses_stream.plan.epochs import Entries
 from gses_stream.remote import Remote
+from gses_stream.render.output import Output, Writer
+from gses_stream.render.scenes import Scenes
 from gses_stream.store.opening import Shards
+
+UNLABELLED = -1
+_WIDEST = 4 / 3
+_TRIES = 10
+
+
+def _centred(tall: Any, wide: Any, height: Integers, width: Integers) -> Integers:
+    return np.rint([(height - tall) / 2, (width - wide) / 2]).astype(np.int64)
+
+
+def random_windows(key: keys.Keys, areas: tuple[float, float], height: Integers, width: Integers) -> Window:
+    """By the rules of torchvision's `RandomResizedCrop`."""
+    sides, rows = np.array([height, width]), np.arange(len(key))
+    sizes = np.minimum(sides, np.rint(sides[::-1] * _WIDEST)).astype(np.int64)
+    corners, key = _centred(sizes[0], sizes[1], height, width), keys.derive(key, keys.Use.RESIZED_CROP)
+    last_keys, is_drawn = key.copy(), np.zeros(len(key), bool)
+    for attempt in range(_TRIES):
+        key = keys.derive(key, attempt)
+        area = height[rows] * width[rows] * (areas[0] + (areas[1] - areas[0]) * (key >> 32) / 2**32)
+        ratio = _WIDEST ** ((key & 0xFFFFFFFF) / 2**31 - 1)
+        drawn = np.rint(np.sqrt([area / ratio, area * ratio]))
+        fits = ((drawn > 0) & (drawn <= sides[:, rows])).all(axis=0)
+        sizes[:, rows[fits]], last_keys[rows[fits]], is_drawn[rows[fits]] = drawn[:, fits], key[fits], True
+        if not len(rows := rows[~fits]):
+            break
+        key = key[~fits]
+    down = keys.derive(last_keys)
+    anywhere = keys.below(np.array([down, keys.derive(down)]), sides - sizes + 1)
+    return Window(*np.where(is_drawn, anywhere, corners), *sizes)
+
+
+@dataclass(frozen=True)
+class ClassificationSpec(Spec[Sample]):
+    areas: tuple[float, float] | None  # of a random crop; None takes the centre
+    centre_share: float
+
+    def start(self, entries: Entries) -> Start:
+        sources, size = Sources.of(entries.sample, self.data.rows(entries.sample), self._mutations(entries)), self.size
+        if size and self.areas:
+            crop = random_windows(entries.key, self.areas, sources.height, sources.width)
+            scenes = Scenes.of(crop.height, crop.width).resized(size, size, antialias=True)
+            return Start(scenes, entries.key, sources._replace(crop=crop))
+        scenes, sides = Scenes.of(sources.height, sources.width), np.array([sources.height, sources.width])
+        if size:  # torchvision's `Resize` and `CenterCrop`
+            tall, wide = round(size / self.centre_share) * sides // sides.min(axis=0)
+            top, left = _centred(size, size, tall, wide)
+            scenes = scenes.resized(tall, wide, antialias=True).cropped(Window(top, left, size, size))
+        return Start(scenes, entries.key, sources)
+
+    def records(self, draft: Draft) -> list[Sample]:
+        return list(map(Sample, *self._common_fields(draft, draft.own_moves(), self.data.names(draft.entries.sample))))
+
+    def labels(self, launches: Launches, draft: Draft) -> Labelled:
+        (objects, owners), labels = (
+            self.data.objects_of(draft.entries.sample),
+            np.full(len(draft.entries.sample), UNLABELLED),
+        )
+        labels[owners] = objects["label"]
+        return [{"labels": labels[rows]} for rows in draft.layout.batches]
+
+    def collate(self, rendered: Rendered) -> Any:
+        return rendered.stacked(), rendered.whole(rendered.labels["labels"])
 
 
 class ClassificationLoader(Loader[Sample]):
@@ -29,7 +90,7 @@ class ClassificationLoader(Loader[Sample]):
 
     Args:
         size: The side of a resized crop, random in training and central in evaluation. None keeps the stored size.
-        augment: `GSES`, `Flip`, `VerticalFlip`, `QuarterTurn` and `PadCrop` operators.
+        augment: Operators, which follow the resized crop in their order. GSES runs first.
         crop_area: In training, the range of a crop's share of the image's area.
         centre_share: In evaluation, the crop's share of the image's shorter side.
         output: The images' type, normalisation and memory layout.
@@ -37,7 +98,6 @@ class ClassificationLoader(Loader[Sample]):
     The other arguments are those of `DetectionLoader`. Plain images have the label -1.
     """
 
-    _OPERATORS = (GSES, Flip, VerticalFlip, QuarterTurn, PadCrop)
     _TASKS = ("classification", "images")
 
     def __init__(
@@ -46,7 +106,7 @@ class ClassificationLoader(Loader[Sample]):
         *,
         batch_size: int,
         size: int | None = None,
-        augment: Iterable[Mutator | Reorientation | PadCrop] = (),
+        augment: Iterable[Operator] = (),
         train: bool = True,
         seed: int = 0,
         device: str | int | torch.device | None = None,
@@ -64,7 +124,7 @@ class ClassificationLoader(Loader[Sample]):
         super().__init__(
             shards,
             batch_size=batch_size,
-            size=None if size is None else options.whole("size", size, 1, limits.MAX_LETTERBOX),
+            size=size,
             augment=augment,
             train=train,
             seed=seed,
@@ -75,25 +135,13 @@ class ClassificationLoader(Loader[Sample]):
             remote=remote,
             max_bad_samples=max_bad_samples,
         )
-        pad_crop = self._operator(PadCrop)
-        self._writer = Writer.of(output, "float32", False, colour(pad_crop.fill) if pad_crop else None)
-        if not self.size and self.batch_size > 1:
-            check_stackable(self._data, self._operator(QuarterTurn))
+        self._writer = Writer.of(output, "float32", False, None)
+        self._check_stackable()
 
     def _own_settings(self) -> dict[str, Any]:
         crop = {"crop_area": self.crop_area} if self.train else {"centre_share": self.centre_share}
-        return {"augment": [type(operator).__name__ for operator in self.augment]} | (crop if self.size else {})
+        return crop if self.size else {}
 
-    def _job_maker(self) -> Callable[[Step], ClassificationJob]:
-        size, areas, share, train = self.size or 0, self.crop_area, self.centre_share, self.train
-
-        def crop(key: int, height: int, width: int) -> Resizing:
-            if train:
-                return resized_crop.random_crop(key, areas, size, height, width)
-            return resized_crop.centre_crop(share, size, height, width)
-
-        reorientations = [each for each in self.augment if isinstance(each, Reorientation)]
-        recipe = Recipe(
-            crop if size else None, self._operator(Flip), reorientations, self._operator(PadCrop), self._writer
-        )
-        return functools.partial(ClassificationJob, self._data, recipe, self.device)
+    def _spec(self) -> ClassificationSpec:
+        areas = self.crop_area if self.train else None
+        return ClassificationSpec(self._data, self.augment, self.size, self._writer, areas, self.centre_share)

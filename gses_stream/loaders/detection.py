@@ -2,43 +2,96 @@
 
 import dataclasses
 import functools
-import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from pycocotools.coco import COCO
 
-from gses_stream import limits, options
-from gses_stream.augment.boxes import BoxFilter
-from gses_stream.augment.colour import HSVJitter, PhotometricDistort
-from gses_stream.augment.composing import Composable, OneOf, SceneOperator, may_mirror
-from gses_stream.augment.cropping import FixedCrop, IoUCrop, PadCrop, RandomCrop, ZoomOut
-from gses_stream.augment.flip import Flip, QuarterTurn, VerticalFlip
-from gses_stream.augment.gses import GSES
-from gses_stream.augment.mixing import MixUp, Mosaic
-from gses_stream.augment.mutator import Mutator
-from gses_stream.augment.output import Output, Writer
-from gses_stream.augment.scaling import Affine, Resize, ScaleJitter
+from gses_stream import options
+from gses_stream.columns import Integers
 from gses_stream.errors import OptionError
+from gses_stream.geometry.maps import Map
+from gses_stream.kernels.launches import Launches
+from gses_stream.labels.boxes import Objects, Passes, placed_objects
+from gses_stream.labels.keypoints import Keypoints, find_poses
+from gses_stream.labels.kind import LabelKind, Labelled, Pieces, annotated
+from gses_stream.labels.masks import Masks
+from gses_stream.labels.pixel_mask import pixel_masks
+from gses_stream.labels.selection import Labels, Selection
 from gses_stream.loaders.base import Loader
-from gses_stream.loaders.detection_coco import Prediction, Translator
-from gses_stream.loaders.detection_formats import Batch, find_format
-from gses_stream.loaders.detection_job import DetectionJob, Setup
-from gses_stream.loaders.detection_objects import Labelling
-from gses_stream.loaders.detection_samples import DetectionSample
-from gses_stream.loaders.grouping import AspectGroups
-from gses_stream.loaders.partners import Partners
-from gses_stream.loaders.poses import find_poses
-from gses_stream.loaders.selection import Labels, Selection
-from gses_stream.loaders.staging import Recipe
-from gses_stream.plan.epochs import Plan, Step
+from gses_stream.loaders.coco import Prediction, Translator
+from gses_stream.loaders.formats import Batch, DetectionSample, Format, find_format
+from gses_stream.loaders.sources import Sources
+from gses_stream.loaders.spec import Draft, Rendered, Spec, Start
+from gses_stream.ops.choosing import AspectGroups, BoxFilter
+from gses_stream.ops.operator import Operator
+from gses_stream.plan.epochs import Entries, Plan
 from gses_stream.remote import Remote
+from gses_stream.render.output import Output, Writer
+from gses_stream.render.scenes import Scenes
 from gses_stream.store.opening import Shards
 
-Operator = Mutator | Composable | BoxFilter | AspectGroups
-_GEOMETRIC = (Resize, ScaleJitter, Affine, FixedCrop, RandomCrop, PadCrop, ZoomOut, IoUCrop)
+
+@dataclass(frozen=True)
+class DetectionSpec(Spec[DetectionSample]):
+    stacks: ClassVar[bool] = False
+
+    form: Format
+    selection: Selection
+    crowds: bool
+    passes: Passes | None
+    kinds: Sequence[LabelKind]
+
+    @property
+    def stride(self) -> int | None:
+        return self.form.stride
+
+    def start(self, entries: Entries) -> Start:
+        sources = Sources.of(entries.sample, self.data.rows(entries.sample), self._mutations(entries))
+        return Start(Scenes.of(sources.height, sources.width), entries.key, sources)
+
+    def finish(self, scenes: Scenes) -> Scenes:
+        return scenes.letterboxed(self.size) if self.size else scenes
+
+    def objects(self, samples: Integers) -> tuple[NDArray[np.float32], Integers, Integers]:
+        objects, holders, places = self.selection.objects_of(samples, crowds=False)
+        return objects["box"], holders, places
+
+    def records(self, draft: Draft) -> list[DetectionSample]:
+        (entries, sources, scenes, shown, _), moves = draft, draft.own_moves()
+        names, count = self.data.names(entries.sample), len(scenes.height)
+        partners: list[tuple[str, ...]] = [()] * count
+        for owner, item in np.array([shown.owner, shown.item])[:, shown.item >= count].T.tolist():
+            partners[owner] += (names[item][1],)
+        sizes = (zip(each.height.tolist(), each.width.tolist(), strict=True) for each in (sources, scenes))
+        own = entries.sample.tolist(), *sizes, map(Map._make, np.array(moves).T.tolist()), partners
+        return list(map(DetectionSample, *self._common_fields(draft, moves, names), *own))
+
+    def labels(self, launches: Launches, draft: Draft) -> Labelled:
+        (entries, sources, scenes, shown, layout), items = draft, draft.shown.item
+        objects = placed_objects(self.selection, self.crowds, self.passes, scenes, shown, entries.sample[items])
+        labels: list[dict[str, Any]] = [{} for _ in layout.batches]
+        if self.kinds:
+            pieces = Pieces(shown, self.data, entries.sample[items], sources.height[items], sources.width[items])
+            objects = annotated(objects, pieces)
+            for kind in self.kinds:
+                objects, own = kind.add(launches, objects, pieces, layout)
+                labels = [earlier | each for earlier, each in zip(labels, own, strict=True)]
+        if self.form.pixel_mask:
+            for batch, mask in zip(labels, pixel_masks(launches, scenes, layout), strict=True):
+                batch["pixel_mask"] = mask
+        for batch, rows, first in zip(labels, layout.parted(objects.owners), layout.bounds, strict=False):
+            batch["objects"] = Objects._make([each[..., rows] for each in objects])._replace(
+                owners=objects.owners[rows] - first
+            )
+        return labels
+
+    def collate(self, rendered: Rendered) -> Any:
+        return self.form.collate(rendered)
 
 
 class DetectionLoader(Loader[DetectionSample]):
@@ -65,8 +118,7 @@ class DetectionLoader(Loader[DetectionSample]):
         output: The images' type, normalisation and memory layout.
     """
 
-    _REPEATABLE = (*_GEOMETRIC, HSVJitter, PhotometricDistort, OneOf)
-    _OPERATORS = (GSES, Flip, VerticalFlip, QuarterTurn, *_REPEATABLE, Mosaic, MixUp, BoxFilter, AspectGroups)
+    _OFFERS = "objects"
     _TASKS = ("detection", "images")
 
     def __init__(
@@ -102,7 +154,7 @@ class DetectionLoader(Loader[DetectionSample]):
         super().__init__(
             shards,
             batch_size=batch_size,
-            size=None if size is None else options.whole("size", size, 1, limits.MAX_LETTERBOX),
+            size=size,
             augment=augment,
             train=train,
             seed=seed,
@@ -115,11 +167,9 @@ class DetectionLoader(Loader[DetectionSample]):
         )
         self.categories = categories = self._selection.categories
         self.classes, self.class_ids = [each["name"] for each in categories], [each["id"] for each in categories]
-        mirrors = any(map(may_mirror, self.augment))
-        poses = find_poses(self._data, categories, mirrors, self.labels.flip_idx) if keypoints else None
-        self._labelling = Labelling(self._selection, self.labels.keep_crowds, self._operator(BoxFilter), masks, poses)
-        self._translator = Translator(self._data, self._labelling, self._share.plan, self._form.stride)
-        self._mixing_stops: int | None = None
+        mirrors = any(part.mirrors for each in self.augment for part in each.parts())
+        self._poses = find_poses(self._data, categories, mirrors, self.labels.flip_idx) if keypoints else None
+        self._translator = Translator(self._data, self._selection, self._poses, self._share.plan, self._form.stride)
 
     @functools.cached_property
     def _selection(self) -> Selection:
@@ -134,24 +184,23 @@ class DetectionLoader(Loader[DetectionSample]):
         return dataclasses.replace(plan, subset=self._selection.subset(), groups=groups)
 
     def _own_settings(self) -> dict[str, Any]:
-        settings = {
+        return {
             f"Labels.{name}": getattr(self.labels, name)
             for name in ("classes", "keep_empty")
             if getattr(self.labels, name) != getattr(Labels, name)
         }
-        steps = [repr(operator) for operator in self.augment if isinstance(operator, Composable)]
-        is_plain = all(isinstance(operator, Mutator | Flip) for operator in self.augment)
-        return settings if is_plain else settings | {"recipe": steps}
 
-    def _images_and_bits(self) -> tuple[int, int]:
-        return math.prod(each.images for each in self.augment if isinstance(each, SceneOperator)), 8
-
-    def _job_maker(self) -> Callable[[Step], DetectionJob]:
-        partners = Partners(self._share.plan) if self._images_and_bits()[0] > 1 else None
-        operators = [operator for operator in self.augment if isinstance(operator, Composable)]
-        recipe = Recipe(operators, self.size, partners, self._mixing_stops)
-        setup = Setup(recipe, self._labelling, self.labels, self._form, self._writer)
-        return functools.partial(DetectionJob, self._data, setup, self.device)
+    def _spec(self) -> DetectionSpec:
+        form, labels, box_filter = self._form, self.labels, self._operator(BoxFilter)
+        passes, kinds = box_filter.passes if box_filter else None, list[LabelKind]()
+        if self.masks:
+            kinds.append(
+                Masks(passes, labels.mask_ratio, labels.overlap_masks) if form.as_ultralytics else Masks(passes)
+            )
+        if self._poses:
+            kinds.append(Keypoints(self._poses, form.as_ultralytics))
+        shared = self._data, self.augment, self.size, self._writer
+        return DetectionSpec(*shared, form, self._selection, labels.keep_crowds, passes, kinds)
 
     def stop_mixing(self, epoch: int | None = None) -> None:
         """Leave out `Mosaic` and `MixUp` from this epoch on, by default the current one, whatever they say."""

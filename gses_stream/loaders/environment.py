@@ -5,8 +5,8 @@ import os
 import torch
 
 from gses_stream import options
-from gses_stream.augment.arrays import require_cupy
 from gses_stream.errors import OptionError
+from gses_stream.ops.arrays import require_cupy
 
 _MOST_DEFAULT_THREADS = 16
 

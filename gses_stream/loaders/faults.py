@@ -2,9 +2,12 @@
 
 import logging
 
+import numpy as np
+from numpy.typing import NDArray
+
 from gses_stream import keys
 from gses_stream.errors import DataError, SampleError
-from gses_stream.plan.epochs import Step
+from gses_stream.plan.epochs import Indices, Step, Usable
 from gses_stream.store.mixture import Mixture
 
 
@@ -22,18 +25,18 @@ class BadSamples:
         self.reasons[error.number] = str(error)
         logging.getLogger("gses_stream").warning("Replacing a sample: %s", error)
 
-    def _is_usable(self, sample: int) -> bool:
-        return self._data.first_numbers([sample])[0] not in self.reasons
+    def _are_usable(self, samples: Indices) -> NDArray[np.bool_]:
+        return ~np.isin(self._data.first_numbers(samples.astype(np.intp)), list(self.reasons))
+
+    @property
+    def usable(self) -> Usable | None:
+        """None while all are."""
+        return self._are_usable if self.reasons else None
 
     def replaced_in(self, step: Step) -> Step:
-        if not self.reasons:
+        if not self.reasons or not (is_bad := ~self._are_usable(step.entries.sample)).any():
             return step
-        entries = [
-            entry
-            if self._is_usable(entry.sample)
-            else step.epoch.nearby(entry, keys.derive(entry.key, keys.Use.REPLACEMENT), self._is_usable)._replace(
-                padding=True
-            )
-            for entry in step.entries
-        ]
-        return step._replace(entries=entries, usable=self._is_usable)
+        positions, key = step.entries.position.copy(), keys.derive(step.entries.key[is_bad], keys.Use.REPLACEMENT)
+        positions[is_bad] = step.epoch.nearby(positions[is_bad], key, self._are_usable)
+        entries = step.epoch.entries(positions)
+        return step._replace(entries=entries._replace(padding=entries.padding | is_bad))

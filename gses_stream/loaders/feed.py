@@ -2,20 +2,28 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, Generic
 
-from gses_stream.dali.bundles import images_wanted
+import torch
+
 from gses_stream.dali.decoding import Decoding, first_undecodable
-from gses_stream.dali.stream import BundleError, DecodingError, Stream
-from gses_stream.errors import DataError, SampleError
+from gses_stream.dali.stream import RunError, Stream
+from gses_stream.errors import GsesError, SampleError
+from gses_stream.loaders.devices import LoaderCpu
 from gses_stream.loaders.faults import BadSamples
-from gses_stream.loaders.job import AnySample, Job
-from gses_stream.loaders.memory import Spares
+from gses_stream.loaders.job import Job
 from gses_stream.loaders.read_ahead import ReadAhead
+from gses_stream.loaders.sources import KeptImages
+from gses_stream.loaders.spec import AnySample, Spec
 from gses_stream.loaders.stats import Stats
 from gses_stream.plan.epochs import Position, Share, Step
-from gses_stream.store.mixture import Mixture
+
+# Small batches share a job, which spreads Python's work, and keeps the threads busy to the end of DALI's steps.
+_SAMPLES_A_THREAD = 8
+_SAMPLES_ON_A_GPU = 16
+_MOST_CROPS = 8  # that count as one sample there, since they are decoded once
+_ENOUGH_BYTES = 2**27  # about three jobs are alive at once
 
 
 class Feed(Generic[AnySample]):
@@ -23,69 +31,105 @@ class Feed(Generic[AnySample]):
 
     def __init__(
         self,
-        data: Mixture,
+        spec: Spec[AnySample],
         share: Share,
-        make_job: Callable[[Step], Job[AnySample]],
-        decoding: Decoding,
+        target: torch.device,
+        threads: int,
         bad: BadSamples,
         read_ahead: ReadAhead | None,
+        mixing_stops: int | None,
     ) -> None:
-        self._data, self._share, self._make_job, self._decoding = data, share, make_job, decoding
-        self._bad, self._read_ahead = bad, read_ahead
+        self._spec, self._data, self._share, self._bad, self._read_ahead = spec, spec.data, share, bad, read_ahead
+        self._mixing_stops = mixing_stops
+        samples = _SAMPLES_ON_A_GPU if target.type == "cuda" else _SAMPLES_A_THREAD * threads
+        self._most_steps = -(samples * min(share.plan.crops, _MOST_CROPS) // -share.batch_size)
+        most_samples = min(self._most_steps * share.batch_size, len(share.plan))
+        self._decoding = Decoding(spec.images_a_sample * most_samples, spec.bits, target.index, threads)
         self._stream: Stream[Job[AnySample]] | None = None
+        self._job: Job[AnySample] | None = None
         self._in_use = threading.Lock()
         self._closing = False
 
-    def _jobs(self, start: Position) -> Iterator[Job[AnySample]]:
+    def _device(self) -> Any:
+        """Its memory lasts as long as the stream. A job's batches, of up to two buffers each, are made all at once."""
+        if self._decoding.gpu_index is None:
+            return LoaderCpu(self._decoding.threads, 2 * (self._most_steps + 2))
+        from gses_stream.loaders.gpu_device import LoaderGpu
+
+        return LoaderGpu(self._decoding.gpu_index)
+
+    def _jobs(self, device: Any, start: Position, singles: int) -> Iterator[Job[AnySample]]:
+        """The first `singles` steps are jobs of their own."""
         if self._read_ahead:
             self._read_ahead.restart()
-        # They last as long as the stream. A bundle's batches, of up to two buffers each, are made all at once.
-        spares = Spares(2 * (images_wanted(self._decoding) // self._decoding.most_images + 2))
+        steps: list[Step] = []
+        kept, step_bytes = KeptImages(), 1
         for step in self._share.steps(start):
-            self._data.check_index()
             if self._read_ahead:
                 self._read_ahead.pass_by(step)
-            job = self._job(step)
-            job.spares = spares
-            self._data.check_index()
-            yield job
-            self._data.release_index()
-            del step  # it holds its epoch's order, and the next epoch's may be built now
+            steps.append(step)
+            ends_epoch, singles = not step.following.delivered, singles - 1
+            del step  # it holds its epoch's order, and the next epoch's may be built soon
+            if ends_epoch or singles >= 0 or len(steps) >= min(self._most_steps, _ENOUGH_BYTES / step_bytes):
+                self._data.check_index()
+                for job in self._sound_jobs(device, steps, kept):
+                    self._data.check_index()
+                    step_bytes = max(step_bytes, job.size // job.step_count)
+                    yield job
+                self._data.release_index()
+                steps, kept = [], KeptImages() if ends_epoch else kept
 
-    def _job(self, step: Step) -> Job[AnySample]:
+    def _sound_jobs(self, device: Any, steps: list[Step], kept: KeptImages) -> Iterator[Job[AnySample]]:
+        """After an error the steps are made apart, so that the batches before it are delivered."""
         while True:
             try:
-                return self._make_job(self._bad.replaced_in(step))
-            except SampleError as error:
+                replaced = [self._bad.replaced_in(step) for step in steps]
+                job = Job(self._spec, device, replaced, self._bad.usable, self._mixing_stops, kept)
+            except GsesError as error:
+                if len(steps) > 1:
+                    break
+                if not isinstance(error, SampleError):
+                    raise
                 self._bad.add(error)
+            else:
+                yield job
+                return
+        for step in steps:
+            yield from self._sound_jobs(device, [step], kept)
 
-    def _rendered(self, position: Position, stats: Stats, singles: int) -> tuple[Job[AnySample], Any]:
+    def _rendered(self, position: Position, stats: Stats, singles: int) -> tuple[Any, list[AnySample], Position]:
         began, is_new = time.perf_counter(), self._stream is None or not self._stream.running
         if is_new or self._stream is None:
             self._close()  # an earlier close may have been interrupted
-            files = [dataset.files for dataset in self._data.datasets]
-            self._stream = Stream(self._jobs(position), self._decoding, files, singles)
+            files, device = [dataset.files for dataset in self._data.datasets], self._device()
+            self._stream = Stream(self._jobs(device, position, singles), self._decoding, files, device.use)
             self._stream.start()
-        job, reading, rendering = self._stream.next()
+        reading = rendering = 0.0
+        if not (self._job and self._job.has_batches):
+            self._job, reading, rendering = self._stream.next()
         rendered = time.perf_counter()
-        batch = job.collate()
+        delivered = self._job.next_batch()
         if is_new:
             stats.starting += time.perf_counter() - began
         else:
             stats.reading += reading
             stats.decoding += max(rendered - began - reading - rendering, 0)
             stats.augmenting += rendering + time.perf_counter() - rendered
-        return job, batch
+        return delivered
 
-    def _culprit(self, error: DecodingError) -> SampleError:
-        job: Job[AnySample] = error.job
-        if not (found := first_undecodable(job.encoded, self._decoding)):
-            raise DataError(f"DALI could not decode a batch of {self._data.place}: {error}") from error
-        number, side = job.origins[found[0]]
-        return self._data.fault(number, f"DALI could not decode it: {found[1]}", side)
+    def _culprit(self, error: RunError) -> BaseException:
+        job: Job[AnySample] = error.work
+        if not error.is_decoding:
+            return error.__cause__  # type: ignore[return-value]
+        if found := first_undecodable(job.encoded, self._decoding):
+            return job.fault(found[0], f"DALI could not decode it: {found[1]}")
+        return GsesError(
+            f"DALI could not decode a batch of {self._data.place}, though each of its images decodes on the CPU, "
+            f"so memory may have run out: {error.__cause__}"
+        )
 
-    def next(self, position: Position, stats: Stats) -> tuple[Job[AnySample], Any]:
-        """The job at `position`, and its batch. After an error, the next call starts from that position again."""
+    def next(self, position: Position, stats: Stats) -> tuple[Any, list[AnySample], Position]:
+        """As `Job.next_batch`, at `position`. After an error, the next call starts from that position again."""
         with self._in_use:
             try:
                 return self._sound(position, stats)
@@ -93,20 +137,19 @@ class Feed(Generic[AnySample]):
                 if self._closing:
                     self._close()
 
-    def _sound(self, position: Position, stats: Stats) -> tuple[Job[AnySample], Any]:
+    def _sound(self, position: Position, stats: Stats) -> tuple[Any, list[AnySample], Position]:
         singles = 1  # so that the first batch comes soon
         while True:
             try:
                 return self._rendered(position, stats, singles)
-            except BundleError as error:
-                self._close()
-                singles = error.jobs
-                continue
             except BaseException as error:
                 self._close()
-                if not isinstance(error, DecodingError | SampleError):
-                    raise
-                fault = self._culprit(error) if isinstance(error, DecodingError) else error
+                if isinstance(error, RunError) and error.work.step_count > 1:
+                    singles = error.work.step_count  # only running them apart tells which one failed
+                    continue
+                fault = self._culprit(error) if isinstance(error, RunError) else error
+            if not isinstance(fault, SampleError):
+                raise fault
             self._bad.add(fault)
 
     def stop(self) -> None:
@@ -124,4 +167,4 @@ class Feed(Generic[AnySample]):
     def _close(self) -> None:
         if self._stream:
             self._stream.close()
-        self._stream, self._closing = None, False
+        self._stream, self._job, self._closing = None, None, False

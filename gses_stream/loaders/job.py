@@ -1,68 +1,115 @@
-"""One batch on its way through a loader, and the record of each of its samples."""
+"""One run of the pipeline: a batch, or several small ones. Making a job does all but the pixels, and lists those."""
 
-from abc import ABC, abstractmethod
-from typing import Any, Generic, TypeVar
+import itertools
+from collections import deque
+from collections.abc import Sequence
+from typing import Any, Generic
 
-import msgspec
 import numpy as np
-import torch
-from numpy.typing import NDArray
 
-from gses_stream.dali.workers import Task
-from gses_stream.frames import UPRIGHT, Orientation
-from gses_stream.kernels.device import Device
-from gses_stream.kernels.language import Array
-from gses_stream.loaders import memory
-from gses_stream.plan.epochs import Step
-from gses_stream.store.mixture import Mixture
-from gses_stream.store.records import Id
-
-
-class Sample(msgspec.Struct, frozen=True, gc=False):
-    """Where one sample of a batch came from, and what was done to it."""
-
-    source: str
-    image_id: Id
-    distortion: str | None
-    severity: int | None
-    flipped: bool
-    padding: bool  # a repeat: it fills a rank's share of the last step, or stands in for a bad sample
+from gses_stream import columns
+from gses_stream.columns import where
+from gses_stream.dali.tensors import Tensor
+from gses_stream.errors import OptionError, SampleError
+from gses_stream.kernels.launches import Launches
+from gses_stream.loaders.partners import Partners
+from gses_stream.loaders.sources import KeptImages, Reading
+from gses_stream.loaders.spec import AnySample, Draft, Rendered, Spec
+from gses_stream.ops.draws import Draws
+from gses_stream.ops.operator import compose
+from gses_stream.plan.epochs import Position, Step, Usable
+from gses_stream.render.layout import Layout
+from gses_stream.render.regions import Canvases
+from gses_stream.render.renderer import View, render
 
 
-AnySample = TypeVar("AnySample", bound=Sample)
+def unstackable(reason: str) -> OptionError:
+    """Padding them would silently change a model's scores."""
+    remedy = "pass batch_size=1, or size= for crops, or end augment with gs.Resize(exact=...)"
+    return OptionError(f"the images {reason}, so they cannot be stacked; {remedy}")
 
 
-class Job(ABC, Generic[AnySample]):
-    """Making one reads the images, draws the geometry and moves the labels. Only the pixels are left."""
+def _draft(spec: Spec[Any], steps: Sequence[Step], partners: Partners) -> Draft:
+    bounds = [0, *itertools.accumulate(len(step.entries.sample) for step in steps)]
+    scenes, sample_keys, sources = spec.start(partners.entries)
+    scenes = spec.finish(compose(spec.operators, scenes, Draws(sample_keys, np.arange(bounds[-1]), partners)))
+    scenes.check_size(max(spec.scales))
+    layout = Layout.of(bounds, scenes.height, scenes.width, 1 if spec.stacks else spec.stride)
+    if spec.stacks and np.count_nonzero(layout.height * layout.width - scenes.height * scenes.width):
+        raise unstackable("differ in size after augment")
+    if len(partners.entries.sample) > bounds[-1]:
+        sources = spec.start(partners.entries).sources
+    pieces = scenes.pieces
+    return Draft(partners.entries, sources, scenes, pieces.take(where(pieces.is_shown)), layout)
 
-    samples: list[AnySample]
-    size: int
-    spares: memory.Spares
 
-    def __init__(self, data: Mixture, target: torch.device, step: Step) -> None:
-        self._data, self._target = data, target
-        self.following = step.following
-        self.encoded: list[NDArray[np.uint8]] = []
-        self.origins: list[tuple[int, int]] = []  # the sample and the side of each encoded image
+class Job(Generic[AnySample]):
+    def __init__(
+        self,
+        spec: Spec[AnySample],
+        device: Any,
+        steps: Sequence[Step],
+        usable: Usable | None,
+        mixing_stops: int | None,
+        kept: KeptImages,
+    ) -> None:
+        """The steps are of one epoch, and so are the `kept` images. `device` is a `Device` and a `Delivery`."""
+        self._spec, self._device, self.step_count = spec, device, len(steps)
+        self._launches = launches = Launches(device)
+        epoch, entries = steps[0].epoch, columns.joined([step.entries for step in steps])
+        partners = Partners(spec, epoch, entries, usable, mixing_stops)  # type: ignore[arg-type]
+        draft = _draft(spec, steps, partners)
+        layout, shown, entry_count = draft.layout, draft.shown, len(draft.entries.sample)
+        # DALI refuses an empty batch, so one image is read even if no piece is shown.
+        items, owners = (shown.item, shown.owner) if len(shown.item) else np.zeros((2, 1), np.int64)
+        rows = np.concatenate([items + view * entry_count for view in range(len(spec.scales))])
+        chains, shares = (
+            np.concatenate([owners] * len(spec.scales)),
+            entry_count > layout.bounds[-1] or epoch.plan.crops > 1,
+        )
+        levels, sources = np.uint8 if spec.bits == 8 else np.uint16, draft.sources.take(rows)
+        self._reading = reading = Reading(
+            launches, spec.data, levels, sources, chains, shares, kept if partners.reach else None
+        )
+        views, outputs = [], []
+        for view, scale in enumerate(spec.scales):
+            size = scale * layout.height, scale * layout.width
+            painted, addresses = layout.allocate(launches, spec.writer.stored_as, 3, *size)
+            images = reading.images.take(slice(view * len(items), view * len(items) + len(shown.item)))
+            views.append(View(images, Canvases(addresses, *size, spec.writer.stored_as), scale))
+            outputs.append(painted)
+        render(launches, draft.scenes, views, spec.writer)
+        labels, records = spec.labels(launches, draft), spec.records(draft)
+        self._batches = deque(
+            (step.following, Rendered(own_views, own_labels, records[rows], spec.writer, device))
+            for step, own_labels, rows, *own_views in zip(steps, labels, layout.batches, *outputs, strict=True)
+        )
+        self.encoded = reading.encoded
+        self.size = 3 * int(reading.sizes[0] @ reading.sizes[1]) + launches.temporary_bytes + launches.output_bytes
+        if reading.fresh:  # last, since a job that fails is never rendered
+            last = max(int(entries.position.max()), partners.reach)
+            kept.keep(*reading.fresh, steps[0].start, last + partners.reach)
 
-    @abstractmethod
-    def stages(self, images: list[Array], threads: int) -> list[list[Task]]: ...
+    def fault(self, place: int, reason: str) -> SampleError:
+        """Of the file at this place in `encoded`."""
+        return self._spec.data.fault(int(self._reading.samples[place]), reason, int(self._reading.sides[place]))
 
-    @abstractmethod
-    def collate(self) -> Any: ...
+    def render(self, images: list[Tensor], stream: int) -> None:
+        """The images last only for the call. Kernels trust their sizes, so those are checked here."""
+        self._device.use()
+        for place, (image, size) in enumerate(zip(images, self._reading.sizes.T.tolist(), strict=True)):
+            if image.shape != [*size, 3]:
+                raise self.fault(place, f"it decodes to {tuple(image.shape)}, not to its indexed size")
+        self._done = self._device.render(self._launches, [image.address for image in images], stream)
+        del self._launches, self._reading, self.encoded  # they hold files, and other jobs' images
 
-    def _allocate(self, device: Device, count: int, dtype: type) -> tuple[torch.Tensor, Array]:
-        """A flat tensor, and the same memory as the device's kind of array."""
-        return memory.on_gpu(device, self._target, count, dtype) if device.is_gpu else self.spares.take(count, dtype)
+    @property
+    def has_batches(self) -> bool:
+        return bool(self._batches)
 
-    def _read_images(self, numbers: list[int]) -> None:
-        self.encoded += self._data.read_members(numbers)
-        self.origins += [(number, 0) for number in numbers]
-
-    def _upright(self, images: list[Array], place: int, exif: int, height: int, width: int) -> Array:
-        """A view of a decoded image. Kernels trust its size, so that is checked here."""
-        image = images[place] if exif == UPRIGHT else Orientation.of_exif(exif).view(images[place])
-        if image.shape != (height, width, 3):
-            number, side = self.origins[place]
-            raise self._data.fault(number, f"it decodes to {image.shape}, not to its indexed size", side)
-        return image
+    def next_batch(self) -> tuple[Any, list[AnySample], Position]:
+        """The batch, its records, and the position after it."""
+        if len(self._batches) == self.step_count:
+            self._device.wait(self._done)
+        following, rendered = self._batches.popleft()
+        return self._spec.collate(rendered), rendered.samples, following

@@ -1,59 +1,67 @@
-"""Who joins a sample in a mosaic or a mix, and the decoded images that are kept for that."""
+"""Who joins a sample in a mosaic or a mix. Ranks and batch sizes play no part."""
 
 import math
-import weakref
-from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
-from gses_stream import keys
-from gses_stream.augment.mutator import Change
-from gses_stream.kernels.language import Array
-from gses_stream.plan.epochs import Entry, Epoch, Plan, Step
+from gses_stream import columns, keys
+from gses_stream.columns import Integers, where
+from gses_stream.loaders.spec import Sample, Spec
+from gses_stream.ops.draws import Surroundings
+from gses_stream.plan.epochs import Entries, Epoch, Usable
+from gses_stream.render.scenes import Scenes
 
 _CANDIDATES = 16
 _STRIDE = 8  # entries this far apart fall to the same rank of 1, 2, 4 or 8
-_SHELF_BYTES = 2**29
-
-Version = tuple[int, Change | None]  # a sample, and what GSES does to it
 
 
-@dataclass(slots=True)
-class Picture:
-    """An image after GSES. The job that first needs it fills it in, before any later job is rendered."""
+class Partners(Surroundings):
+    """A source is a row of `entries`, where partners follow the job's own."""
 
-    position: int
-    size: int  # in bytes
-    pixels: Array = None
+    def __init__(
+        self, spec: Spec[Sample], epoch: Epoch, entries: Entries, usable: Usable | None, mixing_stops: int | None
+    ) -> None:
+        self._spec, self._epoch, self._usable, self._mixing_stops = spec, epoch, usable, mixing_stops
+        self.entries = entries
+        self.reach = 0  # how far back the recent partners may lie, if there are any
 
+    def mixes(self, until_epoch: int | None) -> bool:
+        stop = until_epoch if self._mixing_stops is None else self._mixing_stops
+        return stop is None or self._epoch.number < stop
 
-class Partners:
-    """Recent partners are a function of the position alone. The shelf only spares decoding them again."""
-
-    def __init__(self, plan: Plan) -> None:
-        self._count = len(plan)
+    def _recent(self, positions: Integers, key: keys.Keys, count: int) -> Integers:
+        """Different ones among the few before each entry, or at an epoch's start after it."""
+        plan = self._epoch.plan
         stride = math.lcm(_STRIDE, plan.streams.count if plan.streams else 1)
-        self._stride = stride if self._count >= 2 * _CANDIDATES * stride else 1
-        # A stream that starts anew makes its own `Epoch`, so it never meets a picture that was left unfilled.
-        self._shelves: weakref.WeakKeyDictionary[Epoch, dict[Version, Picture]] = weakref.WeakKeyDictionary()
+        stride = stride if len(plan) >= 2 * _CANDIDATES * stride else 1
+        own, self.reach = positions % len(plan), _CANDIDATES * stride
+        first = np.maximum(own - self.reach, own % stride)
+        others = np.minimum((len(plan) - 1 - first) // stride, _CANDIDATES)
+        ranks, drawn = [(own - first) // stride], []  # each taken one's, among those that were left before it
+        for turn in range(count):
+            place = rank = keys.below(keys.derive(key, turn), np.maximum(others - turn, 0))
+            for earlier in ranks[::-1]:
+                place = place + (place >= earlier)
+            ranks.append(rank)
+            drawn.append(np.where(turn < others, first + stride * place, own))
+        return np.array(drawn).T.ravel()
 
-    def recent(self, step: Step, entry: Entry, key: int, count: int) -> list[Entry]:
-        """Different ones among the few before the entry, or at an epoch's start after it."""
-        own, reach = entry.position % self._count, _CANDIDATES * self._stride
-        first = max(own - reach, own % self._stride)
-        near = [each for each in range(first, min(first + reach + 1, self._count), self._stride) if each != own]
-        drawn = [near.pop(keys.below(keys.derive(key, turn), len(near))) if near else own for turn in range(count)]
-        partners = step.epoch.entries(np.array(drawn))
-        return [each if step.usable(each.sample) else step.partner(entry, turn) for turn, each in enumerate(partners)]
+    def _anywhere(self, leaders: Integers, numbers: keys.Keys | Integers) -> Integers:
+        key = keys.derive(self.entries.key[leaders], keys.Use.PARTNER, numbers)
+        return self._epoch.nearby(self.entries.position[leaders], key, self._usable)
 
-    def shelf(self, step: Step) -> dict[Version, Picture]:
-        return self._shelves.get(step.epoch, {})
+    def partners(self, leaders: Integers, key: keys.Keys, count: int, recent: bool) -> Scenes:
+        if recent:
+            positions = self._recent(self.entries.position[leaders], key, count)
+            if self._usable and len(bad := where(~self._usable(self._epoch.samples(positions)))):
+                positions[bad] = self._anywhere(leaders[bad // count], bad % count)
+        else:
+            turns = np.arange(count * len(leaders)) % count
+            positions = self._anywhere(leaders.repeat(count), keys.derive(key.repeat(count), turns))
+        joining, first = self._epoch.entries(positions), len(self.entries.sample)
+        self.entries, scenes = columns.joined([self.entries, joining]), self._spec.start(joining).scenes
+        return scenes._replace(marks=scenes.marks._replace(item=first + scenes.marks.item))
 
-    def shelve(self, step: Step, pictures: dict[Version, Picture]) -> None:
-        """Keep those that later steps may ask for. Nothing may fail in a job's making after this."""
-        oldest, room, kept = step.start - _CANDIDATES * self._stride, _SHELF_BYTES, {}
-        for version, picture in sorted((self.shelf(step) | pictures).items(), key=lambda item: -item[1].position):
-            if picture.position < oldest or (room := room - picture.size) < 0:
-                break
-            kept[version] = picture
-        self._shelves[step.epoch] = kept
+    def objects(self, sources: Integers) -> tuple[NDArray[np.float32], Integers, Integers]:
+        return self._spec.objects(self.entries.sample[sources])

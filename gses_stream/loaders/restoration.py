@@ -1,25 +1,162 @@
 """The loader for image restorers."""
 
 import dataclasses
-import functools
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Literal
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
 
+import numpy as np
 import torch
 
-from gses_stream import limits, options
-from gses_stream.augment.copy_blend import CopyBlend, CutBlur, Cutout, PatchOperator
-from gses_stream.augment.distort import Distort
-from gses_stream.augment.flip import Flip, QuarterTurn, Reorientation, VerticalFlip
-from gses_stream.augment.gses import GSES
-from gses_stream.augment.mutator import Mutator
+from gses_stream import columns, keys, limits, options
+from gses_stream.columns import Integers, where
+from gses_stream.distortions.changes import UNCHANGED
 from gses_stream.errors import OptionError
+from gses_stream.frames import Orientation, Window
+from gses_stream.geometry.outlines import Outlines
 from gses_stream.loaders.base import Loader
-from gses_stream.loaders.restoration_job import FORMATS, PairSample, Recipe, RestorationJob
-from gses_stream.loaders.stacking import check_stackable
-from gses_stream.plan.epochs import Plan, Step
+from gses_stream.loaders.sources import Sources
+from gses_stream.loaders.spec import Draft, Rendered, Sample, Spec, Start
+from gses_stream.ops.distorting import Distort
+from gses_stream.ops.operator import Operator
+from gses_stream.ops.patches import CopyBlend
+from gses_stream.plan.epochs import Entries, Plan
 from gses_stream.remote import Remote
+from gses_stream.render.blending import Patches
+from gses_stream.render.distorting import context
+from gses_stream.render.output import Writer
+from gses_stream.render.scenes import Scenes
+from gses_stream.store.layout import ALIGNMENT
 from gses_stream.store.opening import Shards
+
+_FORMATS = ("tuple", "basicsr")
+
+
+class Patch(NamedTuple):
+    window: Window
+    beta: float
+
+
+class PairSample(Sample, frozen=True, gc=False):
+    clean_source: str
+    window: Window  # of the clean image, before any operator
+    orientation: Orientation
+    degradation: tuple[str, int] | None  # what made the degraded image from a clean one
+    patches: tuple[Patch, ...]  # in the yielded input
+    onto_clean: bool
+
+
+def _patches(scenes: Scenes) -> tuple[list[tuple[Patch, ...]], list[bool]]:
+    """Each sample's, with the windows round what is left of them, and whether its ground is the clean image."""
+    patches: list[tuple[Patch, ...]] = [()] * len(scenes.height)
+    onto_clean = np.zeros(len(patches), bool)
+    for number, step in sorted(scenes.layers.items()):
+        if isinstance(step, Patches):
+            marks, count = scenes.marks.take(where(scenes.marks.layer == number)), step.table.shape[1]
+            onto_clean[marks.owner] |= step.onto_clean[marks.item]
+            top, left, height, width, betas = step.table[marks.item].reshape(-1, step.table.shape[2]).T
+            marks = marks.take(np.arange(len(marks.owner)).repeat(count))
+            drawn = Outlines.of_boxes(np.array([[left, top], [left + width, top + height]]))
+            starts, ends = drawn.moved(marks.move).cut(marks.outlines)[0].pixels()
+            windows = map(Window._make, np.concatenate([starts[::-1], (ends - starts)[::-1]]).T.tolist())
+            own = list(map(Patch, windows, betas.tolist()))
+            for place, owner in enumerate(marks.owner[::count].tolist()):
+                patches[owner] += tuple(own[place * count : (place + 1) * count])
+    return patches, onto_clean.tolist()
+
+
+@dataclass(frozen=True)
+class RestorationSpec(Spec[PairSample]):
+    """A scene is in the degraded image's pixels. Its first view is that image, and its second the clean one."""
+
+    is_random: bool
+    degrading: Distort | None
+    format: str
+
+    @property
+    def scales(self) -> tuple[int, ...]:
+        return 1, self.data.scale
+
+    @property
+    def bits(self) -> int:
+        return self.data.bits
+
+    def _shared_windows(self, key: keys.Keys, height: Integers, width: Integers) -> Window:
+        """A square at a random place or in the middle, cut short where the image is."""
+        if not self.size:
+            return Window(0, 0, height, width)
+        tall, wide = np.minimum([height, width], self.size // self.data.scale)
+        if not self.is_random:
+            return Window((height - tall) // 2, (width - wide) // 2, tall, wide)
+        key = keys.derive(key, keys.Use.CROP)
+        return Window(keys.below(key, height - tall + 1), keys.below(keys.derive(key), width - wide + 1), tall, wide)
+
+    def start(self, entries: Entries) -> Start:
+        data, samples, key, stages = (
+            self.data,
+            entries.sample,
+            keys.derive(entries.key, entries.crop),
+            self._mutations(entries),
+        )
+        if self.degrading:
+            stages = (
+                self.degrading.seeded_changes(keys.derive(entries.key, keys.Use.DEGRADATION, entries.crop)),
+                *stages,
+            )
+        low = high = Sources.of(samples, data.rows(samples), ())
+        top, left, height, width, clean_top, clean_left = 0 * samples, 0 * samples, low.height, low.width, 0, 0
+        if data.side_count > 1:
+            high = Sources.of(samples, rows := data.rows(samples, 1), ())._replace(side=low.side + 1)
+            top, left, height, width, clean_top, clean_left = np.array(
+                [rows["aligned"][name] for name in ALIGNMENT.names or ()], np.int64
+            )
+        shared, scale = self._shared_windows(key, height, width), data.scale
+        crop = Window(top + shared.top, left + shared.left, shared.height, shared.width)
+        clean = Window(
+            clean_top + scale * shared.top + 0 * top,
+            clean_left + scale * shared.left + 0 * top,
+            scale * shared.height,
+            scale * shared.width,
+        )
+        part = context(stages, crop, low.height, low.width)
+        # Draws count from the part's corner, so parts need keys of their own. The clean view stays as it is.
+        stages = tuple(
+            each._replace(
+                kind=np.append(each.kind, 0 * samples + UNCHANGED),
+                severity=np.tile(each.severity, 2),
+                key=np.append(keys.derive(each.key, part.top, part.left), 0 * key),
+            )
+            for each in stages
+        )
+        side = self.size and np.full(len(samples), self.size // scale)
+        stored = np.concatenate(
+            [
+                [low.sample, low.side, low.exif, low.height, low.width],
+                [high.sample, high.side, high.exif, high.height, high.width],
+            ],
+            axis=1,
+        )
+        least = np.append(side, scale * side) if self.size else None  # type: ignore[operator, arg-type]
+        sources = Sources._make([*stored, stages, columns.joined([part, clean]), columns.joined([crop, clean]), least])
+        return Start(Scenes.of(*((side, side) if self.size else (height, width))), key, sources)
+
+    def records(self, draft: Draft) -> list[PairSample]:
+        samples, moves, count = draft.entries.sample, draft.own_moves(), len(draft.entries.sample)
+        names = [self.data.names(samples, side) for side in range(self.data.side_count)]
+        windows = map(Window._make, np.array(draft.sources.crop)[:, count:].T.tolist())
+        orientations = map(Orientation._make, np.array(moves.orientation).T.tolist())
+        degradations: Iterable[Any] = [None] * count
+        if self.degrading:
+            degradations = zip(*draft.sources.stages[0].take(slice(count)).described(), strict=True)
+        own = [source for _, source in names[-1]], windows, orientations, degradations, *_patches(draft.scenes)
+        return list(map(PairSample, *self._common_fields(draft, moves, names[0]), *own))
+
+    def collate(self, rendered: Rendered) -> Any:
+        degraded, clean = rendered.stacked(0), rendered.stacked(1)
+        if self.format == "tuple":
+            return degraded, clean
+        paths = [each.source for each in rendered.samples], [each.clean_source for each in rendered.samples]
+        return dict(zip(("lq", "gt", "lq_path", "gt_path"), (degraded, clean, *paths), strict=True))
 
 
 class RestorationLoader(Loader[PairSample]):
@@ -27,7 +164,7 @@ class RestorationLoader(Loader[PairSample]):
 
     Args:
         size: The side of an aligned crop, in the clean image's pixels, or None for whole images.
-        augment: `CopyBlend`, `CutBlur`, `Cutout`, `Flip`, `VerticalFlip`, `QuarterTurn` and `GSES` operators.
+        augment: Operators, which follow the crop in their order, with one draw for both images. GSES runs first.
         crops: How many crops each pair yields in an epoch, from one decoding.
         fraction: The share of the dataset to use. The seed picks the pairs, once for all epochs.
         distortions: For shards without pairs: the distortions that make the degraded images.
@@ -37,7 +174,7 @@ class RestorationLoader(Loader[PairSample]):
     The other arguments are those of `DetectionLoader`.
     """
 
-    _OPERATORS = (CopyBlend, CutBlur, Cutout, Flip, VerticalFlip, QuarterTurn, GSES)
+    _OFFERS = "pairs"
     _TASKS = ("pairs", "images", "classification", "detection")
 
     def __init__(
@@ -46,7 +183,7 @@ class RestorationLoader(Loader[PairSample]):
         *,
         batch_size: int,
         size: int | None = None,
-        augment: Iterable[PatchOperator | Reorientation | Mutator] = (),
+        augment: Iterable[Operator] = (),
         train: bool = True,
         seed: int = 0,
         device: str | int | torch.device | None = None,
@@ -61,7 +198,7 @@ class RestorationLoader(Loader[PairSample]):
         severities: Sequence[int] | None = None,
         format: Literal["tuple", "basicsr"] = "tuple",
     ) -> None:
-        self.format = options.choice("format", format, FORMATS)
+        self.format = options.choice("format", format, _FORMATS)
         self.crops = options.whole("crops", crops, 1, limits.MAX_CROPS)
         self.fraction = options.number("fraction", fraction, 0, 1)
         if not self.fraction:
@@ -75,7 +212,7 @@ class RestorationLoader(Loader[PairSample]):
         super().__init__(
             shards,
             batch_size=batch_size,
-            size=None if size is None else options.whole("size", size, 1, limits.MAX_LETTERBOX),
+            size=size,
             augment=augment,
             train=train,
             seed=seed,
@@ -109,8 +246,7 @@ class RestorationLoader(Loader[PairSample]):
             raise OptionError(
                 f"size counts the clean image's pixels, so it must be a multiple of the scale {self.scale}"
             )
-        if not self.size and self.batch_size > 1:
-            check_stackable(self._data, self._operator(QuarterTurn))
+        self._check_stackable()
 
     def _adapt_plan(self, plan: Plan) -> Plan:
         return dataclasses.replace(plan, crops=self.crops, fraction=self.fraction)
@@ -122,19 +258,8 @@ class RestorationLoader(Loader[PairSample]):
             "fraction": self.fraction,
             "distortions": degrading and degrading.distortions,
             "severities": degrading and degrading.severities,
-            "augment": [type(operator).__name__ for operator in self.augment],  # their order matters here
         }
 
-    def _images_and_bits(self) -> tuple[int, int]:
-        return self._data.side_count, self._data.bits
-
-    def _job_maker(self) -> Callable[[Step], RestorationJob]:
-        recipe = Recipe(
-            side=self.size and self.size // self.scale,
-            random=self.train,
-            degrading=self._degrading,
-            flip=self._operator(Flip),
-            reorientations=[each for each in self.augment if isinstance(each, Reorientation)],
-            patch_operators=[each for each in (self._operator(CopyBlend), self._operator(Cutout)) if each],
-        )
-        return functools.partial(RestorationJob, self._data, recipe, FORMATS[self.format], self.device)
+    def _spec(self) -> RestorationSpec:
+        writer = Writer.of(None, "float32", False, None)
+        return RestorationSpec(self._data, self.augment, self.size, writer, self.train, self._degrading, self.format)

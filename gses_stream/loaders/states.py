@@ -1,15 +1,24 @@
-"""A loader's saved position."""
+"""A loader's saved position, and the settings that must match for it to mean the same samples."""
 
-from collections.abc import Mapping
+import ast
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import msgspec
 
 from gses_stream import options
 from gses_stream.errors import OptionError
+from gses_stream.ops.operator import Operator
 from gses_stream.plan.epochs import Position
 
-STATE_VERSION = 1
+STATE_VERSION = 2
+_KIND = "operator"
+_UNORDERED_IN_VERSION_1 = ("AspectGroups", "BoxFilter", "Corrupt", "Distort", "GSES")
+_DERIVED_IN_VERSION_1 = {
+    "Corrupt": ("distortions", "severities", "p", "mode", "fixed", "class_aware"),
+    "CutBlur": ("beta",),
+}
 
 
 class _State(msgspec.Struct):
@@ -19,30 +28,98 @@ class _State(msgspec.Struct):
     settings: dict[str, Any]
 
 
-def _as_json(settings: dict[str, Any]) -> dict[str, Any]:
-    return msgspec.json.decode(msgspec.json.encode(settings), type=dict)
+def _described(value: Any) -> Any:
+    if isinstance(value, Operator):
+        fields = (field.name for field in dataclasses.fields(value) if field.init)
+        return {_KIND: type(value).__name__} | {name: _described(getattr(value, name)) for name in fields}
+    return [_described(each) for each in value] if isinstance(value, tuple | list) else value
 
 
-def save(position: Position, settings: dict[str, Any]) -> dict[str, Any]:
-    return msgspec.structs.asdict(_State(STATE_VERSION, *position, _as_json(settings)))
+def _as_json(value: Any) -> Any:
+    return msgspec.json.decode(msgspec.json.encode(_described(value), enc_hook=repr))
 
 
-def load(state: Mapping[str, Any], settings: dict[str, Any], epoch_length: int) -> Position:
+def _in_state_order(operators: Sequence[Operator]) -> list[Operator]:
+    """Those whose place means nothing come first, by name."""
+    return sorted(operators, key=lambda each: (1, "") if each.in_order else (0, type(each).__name__))
+
+
+def save(position: Position, settings: dict[str, Any], operators: Sequence[Operator]) -> dict[str, Any]:
+    described = _as_json(settings) | {"operators": _as_json(_in_state_order(operators))}
+    return msgspec.structs.asdict(_State(STATE_VERSION, *position, described))
+
+
+def _parsed(node: ast.expr) -> Any:
+    """An operator's `repr`, as `_described` gives it."""
+    if isinstance(node, ast.Call):
+        return {_KIND: ast.unparse(node.func)} | {str(each.arg): _parsed(each.value) for each in node.keywords}
+    return [_parsed(each) for each in node.elts] if isinstance(node, ast.Tuple) else ast.literal_eval(node)
+
+
+def upgraded(settings: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 had `Operator.field` among the settings, and the order as a "recipe" of reprs or as names."""
+    if "operators" in settings:
+        return settings
+    rest: dict[str, Any] = {}
+    flat: dict[str, dict[str, Any]] = {}
+    for key, value in settings.items():
+        kind, dot, name = key.partition(".")
+        if not dot or kind in ("Remote", "Labels"):
+            rest[key] = value
+        elif name not in _DERIVED_IN_VERSION_1.get(kind, ()):
+            flat.setdefault(kind, {_KIND: kind})[name] = value
+    unordered = [flat.pop(kind) for kind in _UNORDERED_IN_VERSION_1 if kind in flat]
+    ordered = [flat[kind] for kind in rest.pop("augment", flat) if kind in flat]
+    if "recipe" in rest:
+        ordered = [_parsed(ast.parse(text, mode="eval").body) for text in rest.pop("recipe")]
+    return rest | {"operators": unordered + ordered}
+
+
+def _kinds(described: Any) -> Any:
+    if isinstance(described, list):
+        return [_kinds(each) for each in described if isinstance(each, list | dict)]
+    return described.get(_KIND)
+
+
+def _differences(name: str, saved: Any, now: Any) -> Iterator[str]:
+    """A field that the state lacks is newer than the state, and so had its default."""
+    described = _as_json(now)
+    if isinstance(now, Operator) and isinstance(saved, dict) and saved.get(_KIND) == described[_KIND]:
+        for field in dataclasses.fields(now):
+            if field.init and field.name not in saved and field.default is not dataclasses.MISSING:
+                saved = saved | {
+                    field.name: _as_json(getattr(dataclasses.replace(now, **{field.name: field.default}), field.name))
+                }
+        for key in (saved | described).keys() - {_KIND}:
+            yield from _differences(f"{described[_KIND]}.{key}", saved.get(key), getattr(now, key, None))
+    elif isinstance(saved, list) and isinstance(now, tuple | list) and (_kinds(saved) or _kinds(described)):
+        if _kinds(saved) != _kinds(described):
+            yield f"{name} was {_kinds(saved)} and is now {_kinds(described)}"
+        else:
+            for own_saved, own_now in zip(saved, now, strict=False):
+                yield from _differences(name, own_saved, own_now)
+    elif saved != described:
+        yield f"{name} was {saved!r} and is now {described!r}"
+
+
+def load(
+    state: Mapping[str, Any], settings: dict[str, Any], operators: Sequence[Operator], epoch_length: int
+) -> Position:
     try:
         saved = msgspec.convert(state, _State)
-    except msgspec.ValidationError as error:
+        if saved.version not in (1, STATE_VERSION):
+            raise OptionError(f"the state has version {saved.version}, and this release reads up to {STATE_VERSION}")
+        earlier = upgraded(_as_json(saved.settings))
+    except OptionError:
+        raise
+    except (ValueError, SyntaxError, TypeError) as error:
         raise OptionError(f"this is not a loader's state: {error}") from error
-    if saved.version != STATE_VERSION:
-        raise OptionError(f"the state has version {saved.version}, and this release reads {STATE_VERSION}")
-    settings = _as_json(settings)
-    differences = [
-        f"{name} was {saved.settings.get(name)!r} and is now {settings.get(name)!r}"
-        for name in settings | saved.settings
-        if saved.settings.get(name) != settings.get(name)
-    ]
+    differences = [*_differences("the recipe", earlier.pop("operators"), _in_state_order(operators))]
+    for name in settings | earlier:
+        differences += _differences(name, earlier.get(name), settings.get(name))
     if differences:
         raise OptionError(
-            f"the state is from another loader: {'; '.join(differences)}. Restore those settings, "
+            f"the state is from another loader: {'; '.join(sorted(differences))}. Restore those settings, "
             "or call set_epoch to start an epoch afresh"
         )
     epoch = options.whole("the state's epoch", saved.epoch, 0, 2**63)

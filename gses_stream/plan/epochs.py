@@ -3,13 +3,13 @@
 import functools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gses_stream import keys
-from gses_stream.augment.mutator import Change, Mutator
+from gses_stream.columns import Integers
 from gses_stream.keys import Use
 from gses_stream.plan.orders import Groups, Streams
 
@@ -22,25 +22,37 @@ class Position(NamedTuple):
     delivered: int  # entries of that epoch, over all ranks
 
 
-class Entry(NamedTuple):
-    sample: int
-    mutation: Change | None
-    key: int  # for the draws of the other operators
-    padding: bool
-    crop: int  # which of the sample's crops this is
-    position: int
+class Mutating(Protocol):
+    """What a plan needs of an operator such as GSES."""
+
+    @property
+    def p(self) -> float: ...
+    @property
+    def mode(self) -> str: ...
+    @property
+    def fixed(self) -> bool: ...
+    @property
+    def cell_count(self) -> int: ...
+
+
+class Entries(NamedTuple):
+    sample: Integers
+    cell: Integers  # which distortion and severity the sample gets, or -1
+    pixel_key: keys.Keys  # for that distortion's draws
+    key: keys.Keys  # for the draws of the other operators
+    padding: NDArray[np.bool_]
+    crop: Integers  # which of the sample's crops this is
+    position: Integers
+
+
+Usable = Callable[[Indices], NDArray[np.bool_]]  # of samples
 
 
 class Step(NamedTuple):
-    entries: list[Entry]
+    entries: Entries
     start: int  # the entries that were delivered before it
     following: Position
     epoch: "Epoch"
-    usable: Callable[[int], bool] = lambda sample: True
-
-    def partner(self, entry: Entry, number: int) -> Entry:
-        """The entry's n-th companion in the epoch, for a mosaic or a mix. Ranks and batch sizes play no part."""
-        return self.epoch.nearby(entry, keys.derive(entry.key, Use.PARTNER, number), self.usable)
 
 
 def rarest_classes(
@@ -65,7 +77,7 @@ class Plan:
     sample_count: int
     seed: int
     train: bool
-    mutator: Mutator | None = None
+    mutator: Mutating | None = None
     strata: Indices | None = None
     fraction: float = 1.0
     crops: int = 1  # each entry comes this many times in a row
@@ -119,7 +131,7 @@ class Epoch:
     """The first entries are the samples in use. Appended mutations follow them."""
 
     def __init__(self, plan: Plan, number: int) -> None:
-        self._plan = plan
+        self.plan, self.number = plan, number
         number = number if plan.train else 0
         draw = 0 if plan.mutator and plan.mutator.fixed else number
         chosen = plan.chosen(draw)
@@ -136,12 +148,12 @@ class Epoch:
         self._order = self._ordered(keys.derive(plan.seed, Use.EPOCH_ORDER, number))
 
     def _samples(self, numbers: Indices) -> Indices:
-        places, is_appended = numbers.copy(), numbers >= self._plan.used_count
-        places[is_appended] = self._appended[numbers[is_appended] - self._plan.used_count]
-        return self._plan.used(places)
+        places, is_appended = numbers.copy(), numbers >= self.plan.used_count
+        places[is_appended] = self._appended[numbers[is_appended] - self.plan.used_count]
+        return self.plan.used(places)
 
     def _ordered(self, key: int) -> Indices:
-        plan, count = self._plan, len(self._plan) // self._plan.crops
+        plan, count = self.plan, len(self.plan) // self.plan.crops
         if not plan.train:
             return np.arange(count, dtype=np.int32)
         if not (plan.streams or plan.groups):
@@ -151,36 +163,36 @@ class Epoch:
         return plan.groups.regroup(order, samples) if plan.groups else order
 
     def _numbers(self, positions: Indices) -> Indices:
-        return self._order[positions % len(self._plan) // self._plan.crops]
+        return self._order[positions % len(self.plan) // self.plan.crops]
 
     def samples(self, positions: Indices) -> Indices:
         return self._samples(self._numbers(positions))
 
-    def entries(self, positions: Indices) -> list[Entry]:
+    def entries(self, positions: Integers) -> Entries:
         """Positions past the end wrap round, as padding."""
-        plan, numbers, mutator = self._plan, self._numbers(positions), self._plan.mutator
-        samples = self._samples(numbers)
-        pixel_keys = keys.derive_each(self._pixel_key, samples).tolist() if mutator else [0] * len(samples)
-        turns = numbers - plan.used_count if self._turns is None else self._turns[numbers]
-        mutations = [
-            mutator.mutation(self._first_turn + turn, key) if mutator and turn >= 0 else None
-            for key, turn in zip(pixel_keys, turns.tolist(), strict=True)
-        ]
-        columns = keys.derive_each(self._entry_key, numbers), positions >= len(plan), positions % plan.crops, positions
-        return list(map(Entry, samples.tolist(), mutations, *(column.tolist() for column in columns)))
+        plan, numbers = self.plan, self._numbers(positions)
+        samples, cell_count = self._samples(numbers).astype(np.int64), plan.mutator.cell_count if plan.mutator else 1
+        turns = (numbers - plan.used_count if self._turns is None else self._turns[numbers]).astype(np.int64)
+        cells = np.where(turns < 0, -1, (self._first_turn % cell_count + turns) % cell_count)
+        own_keys = keys.derive_each(self._pixel_key, samples), keys.derive_each(self._entry_key, numbers)
+        return Entries(samples, cells, *own_keys, positions >= len(plan), positions % plan.crops, positions)
 
-    def nearby(self, entry: Entry, key: int, usable: Callable[[int], bool]) -> Entry:
-        """A random usable entry. With remote data it is one whose bytes the node has at about the same time."""
-        plan, count = self._plan, len(self._order)
-        place = entry.position % len(plan) // plan.crops
+    def nearby(self, positions: Integers, key: keys.Keys, usable: Usable | None) -> Integers:
+        """For each, a random usable entry's position. With remote data the node has its bytes at about that time."""
+        plan, count = self.plan, len(self._order)
+        found, rows = positions.copy(), np.arange(len(positions))
+        places, crops = np.divmod(positions % len(plan), plan.crops)
         for attempt in range(10_000):
             key = keys.derive(key, attempt)
             # After a few tries, the neighbours are likely to be as bad as the entry.
-            other = plan.streams.near(place, count, key) if plan.streams and attempt < 8 else keys.below(key, count)
-            (found,) = self.entries(np.array([other * plan.crops + entry.crop]))
-            if usable(found.sample):
-                return found
-        return entry
+            streams = plan.streams if attempt < 8 else None
+            others = (streams.near(places[rows], count, key) if streams else keys.below(key, count)) * plan.crops
+            is_usable = usable(self.samples(others)) if usable else np.ones(len(rows), bool)
+            found[rows[is_usable]] = (others + crops[rows])[is_usable]
+            if not len(rows := rows[~is_usable]):
+                break
+            key = key[~is_usable]
+        return found
 
 
 @dataclass(frozen=True)
@@ -205,7 +217,7 @@ class Share:
     def deals_in_turn(self) -> bool:
         return self.plan.crops == 1 and not self.plan.groups
 
-    def dealt(self, positions: range) -> Indices:
+    def dealt(self, positions: range) -> Integers:
         """What the rank takes for some whole steps of `positions`."""
         dealt = np.arange(positions.start, positions.stop, positions.step)
         if self.deals_in_turn:
@@ -226,10 +238,11 @@ class Share:
             while remaining:
                 run, remaining = remaining[:at_once], remaining[at_once:]
                 entries = epoch.entries(self.dealt(run))
-                for first in range(0, len(entries), self.batch_size):
+                for first in range(0, len(run), self.batch_size):
                     before, delivered = delivered, delivered + self.batch_size * self.world_size
                     # In evaluation the other ranks may have a step left, and a state speaks for them too.
                     following = Position(number, delivered) if delivered < len(self.plan) else Position(number + 1, 0)
-                    yield Step(entries[first : first + self.batch_size], before, following, epoch)
+                    own = Entries._make([column[first : first + self.batch_size] for column in entries])
+                    yield Step(own, before, following, epoch)
             number, delivered = number + 1, 0
             del epoch  # before the next is built, since each takes some bytes for every sample

@@ -53,11 +53,11 @@ class Streams:
             start += len(places)
         return order
 
-    def near(self, place: int, total: int, key: int) -> int:
-        """A random place of the same stream, within half a block."""
+    def near(self, places: Indices, total: int, key: keys.Keys) -> Indices:
+        """For each place a random one of the same stream, within half a block."""
         reach = max(self.block_length // 2, 1) * self.count
-        places = range(max(place - reach, place % self.count), min(place + reach + 1, total), self.count)
-        return places[keys.below(key, len(places))]
+        first, end = np.maximum(places - reach, places % self.count), np.minimum(places + reach + 1, total)
+        return np.asarray(first + self.count * keys.below(key, -((first - end) // self.count)))
 
 
 @dataclass(frozen=True)

@@ -45,9 +45,11 @@ def _as_labelled(record: Record, content: bytes, facts: decoding.Facts, exif: Ex
         )
     assumed = facts.orientation != UPRIGHT and fits_stored and fits_displayed
     turn = (record.known_exif or exif) == "displayed" if assumed else fits_displayed
-    size, orientation = (displayed, facts.orientation) if turn else (stored, UPRIGHT)
+    (width, height), orientation = (displayed, facts.orientation) if turn else (stored, UPRIGHT)
     assumed = assumed and not record.known_exif
-    return CheckedImage(content, facts.extension or "", *size, orientation, assumed, facts.bits, facts.orientation)
+    return CheckedImage(
+        content, facts.extension or "", width, height, orientation, assumed, facts.bits, facts.orientation
+    )
 
 
 def _encoded_anew(image: CheckedImage, facts: decoding.Facts, storage: Storage) -> CheckedImage:

@@ -5,7 +5,7 @@ from typing import Any
 from gses_stream.errors import OptionError
 from gses_stream.loaders.base import Loader
 from gses_stream.loaders.detection import DetectionLoader
-from gses_stream.loaders.detection_formats import find_format
+from gses_stream.loaders.formats import find_format
 
 
 def check_role(loader: object, *, train: bool, kind: type = DetectionLoader) -> None:

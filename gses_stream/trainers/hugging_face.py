@@ -9,8 +9,8 @@ import torch
 
 from gses_stream.errors import OptionError
 from gses_stream.evaluate import hugging_face
+from gses_stream.loaders.coco import Prediction
 from gses_stream.loaders.detection import DetectionLoader
-from gses_stream.loaders.detection_coco import Prediction
 from gses_stream.trainers import checks, resuming
 from gses_stream.trainers.extras import from_extra
 from gses_stream.trainers.scores import CocoScores, validate

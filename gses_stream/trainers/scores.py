@@ -12,8 +12,8 @@ from pycocotools.cocoeval import Params
 from gses_stream import options
 from gses_stream.errors import DataError, OptionError
 from gses_stream.evaluate import coco, models, ranks
+from gses_stream.loaders.coco import Prediction
 from gses_stream.loaders.detection import DetectionLoader
-from gses_stream.loaders.detection_coco import Prediction
 from gses_stream.store.records import Id
 from gses_stream.trainers import checks
 

@@ -1,17 +1,16 @@
 """torchvision's detectors: Faster, Mask and Keypoint R-CNN, RetinaNet, FCOS and SSD."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import torch
 from pycocotools.coco import COCO
 
-from gses_stream.augment.composing import OneOf
-from gses_stream.augment.mixing import Mosaic
-from gses_stream.augment.scaling import Affine, Resize, ScaleJitter
 from gses_stream.errors import OptionError
 from gses_stream.evaluate import models
 from gses_stream.loaders.detection import DetectionLoader
+from gses_stream.ops.mixing import Mosaic
+from gses_stream.ops.scaling import Affine, Resize, ScaleJitter
 from gses_stream.trainers import checks
 from gses_stream.trainers.extras import from_extra
 from gses_stream.trainers.scores import CocoScores, validate
@@ -48,17 +47,10 @@ class _Transform(GeneralizedRCNNTransform):  # type: ignore[misc]
         return super().resize(image, target) if resizes else (image, target)
 
 
-def _scales(operators: Iterable[object]) -> bool:
-    return any(
-        any(map(_scales, each.choices))
-        if isinstance(each, OneOf)
-        else isinstance(each, Resize | ScaleJitter | Affine | Mosaic)
-        for each in operators
-    )
-
-
 def _leaves_scale_open(loader: DetectionLoader) -> bool:
-    return loader.size is None and not _scales(loader.augment)
+    return loader.size is None and not any(
+        isinstance(part, Resize | ScaleJitter | Affine | Mosaic) for each in loader.augment for part in each.parts()
+    )
 
 
 def _check_fit(model: torch.nn.Module, loader: DetectionLoader, *, train: bool) -> None:

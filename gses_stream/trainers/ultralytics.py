@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import yaml
 
 from gses_stream.errors import OptionError
-from gses_stream.loaders.detection import DetectionLoader, Operator
-from gses_stream.loaders.poses import find_poses
-from gses_stream.loaders.selection import Labels
+from gses_stream.labels.keypoints import find_poses
+from gses_stream.labels.selection import Labels
+from gses_stream.loaders.detection import DetectionLoader
+from gses_stream.ops.operator import Operator
 from gses_stream.remote import Remote
 from gses_stream.store.opening import Shards, open_shards
 from gses_stream.trainers import checks, yolo_settings

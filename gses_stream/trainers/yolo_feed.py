@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gses_stream.labels.selection import Selection
 from gses_stream.loaders.detection import DetectionLoader
-from gses_stream.loaders.selection import Selection
 from gses_stream.store.mixture import Mixture
 
 

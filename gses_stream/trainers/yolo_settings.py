@@ -4,10 +4,10 @@ import dataclasses
 from typing import Any
 
 from gses_stream import recipes
-from gses_stream.augment.colour import HSVJitter
-from gses_stream.augment.flip import Flip, VerticalFlip
-from gses_stream.augment.scaling import Affine
 from gses_stream.errors import OptionError
+from gses_stream.ops.colour import HSVJitter
+from gses_stream.ops.flips import Flip, VerticalFlip
+from gses_stream.ops.scaling import Affine
 
 # Each works only through Ultralytics' own dataset, so any other value than this would be ignored.
 _UNSUPPORTED: dict[str, object] = {

@@ -148,6 +148,15 @@ class Case:
     levels: int = 1  # how far pixels may stray
     rare_levels: int | None = None  # how far 1% of them may
     order_only: bool = False  # its pixels and geometry are free to change
+    # Some pixels' centres lie exactly between two stored pixels of a mask, where the release's rounding error decided.
+    has_ties: bool = False
+
+    def assert_same(self, actual, expected):
+        waived = {"masks": 0.001} if self.has_ties else {}
+        # Outside detection the release's `flipped` overlooked vertical flips, against its manual.
+        if self.loader != "DetectionLoader" and gs.VerticalFlip in map(type, self.options.get("augment", ())):
+            waived["flipped"] = 1
+        assert_same(actual, expected, self.levels, self.rare_levels, waived)
 
     def open(self, device="cpu"):
         folder = FROZEN / "shards"
@@ -216,7 +225,9 @@ def _detection_cases():
         "affine-upright": detection(gs.Affine(), gs.BoxFilter(min_side=4, min_visible=0.6, max_aspect=1.5)),
         "mosaic-recent": detection(gs.GSES(), gs.Mosaic(size=20), **long_epoch, **shapes),
         "mosaic-first-entries": detection(gs.Flip(), gs.Mosaic(size=16, p=0.7), gs.VerticalFlip()),
-        "mosaic-whole-epoch": detection(gs.GSES(), gs.Mosaic(size=20, recent=False, fill=(1, 2, 3)), masks=True),
+        "mosaic-whole-epoch": detection(
+            gs.GSES(), gs.Mosaic(size=20, recent=False, fill=(1, 2, 3)), masks=True, has_ties=True
+        ),
         "mosaic-until-epoch": detection(gs.Mosaic(size=12, until_epoch=1), size=24, batches=5),
         "mixup": detection(gs.Flip(), gs.MixUp(p=0.8), **long_epoch, **shapes),
         "mixup-whole-epoch": detection(gs.MixUp(p=1, alpha=2, recent=False), size=24),
@@ -225,7 +236,7 @@ def _detection_cases():
         "one-of-nested": detection(nested, batches=6, saved_after=2, **shapes),
         "pad-crop": detection(gs.PadCrop(padding=6, fill=(9, 99, 199)), gs.Flip(), **shapes),
         "flips-and-turns": detection(*turns, batches=6, **shapes),
-        "turns-first": detection(*turns[::-1], gs.Resize(longer=26, antialias=False), size=32, **shapes),
+        "turns-first": detection(*turns[::-1], gs.Resize(longer=26, antialias=False), size=32, has_ties=True, **shapes),
         "antialiased": detection(gs.Resize(shorter=(12, 17), longer=24), gs.Flip(), gs.VerticalFlip(), **shapes),
         "jitter-and-crop": detection(gs.ScaleJitter(size=32, scale=(0.4, 2)), gs.FixedCrop(size=(28, 32)), **shapes),
         "colour-first": detection(gs.HSVJitter(), gs.PhotometricDistort(p=1), gs.PadCrop(), **coloured),
@@ -485,8 +496,12 @@ def record_call(call):
     return [Array("pixels", f"{each.dtype} {list(each.shape)}", each) for each in call.run()]
 
 
-def _compare(actual, expected, place, errors):
-    if isinstance(expected, Array):
+def _compare(actual, expected, place, errors, waived):
+    if share := waived.get(place.rpartition(".")[2]):
+        assert getattr(actual, "form", None) == getattr(expected, "form", None), place
+        is_different = np.not_equal(*(getattr(each, "values", each) for each in (actual, expected)))
+        assert is_different.sum() <= share * is_different.size, f"{place} differs at {is_different.sum()} places"
+    elif isinstance(expected, Array):
         assert actual.form == expected.form, f"{place} is {actual.form}, not {expected.form}"
         if expected.role == "pixels":
             errors[place] = np.abs(actual.values.astype(int) - expected.values).ravel()
@@ -497,21 +512,21 @@ def _compare(actual, expected, place, errors):
     elif isinstance(expected, dict):
         assert actual.keys() == expected.keys(), f"{place} has {list(actual)}, not {list(expected)}"
         for name, each in expected.items():
-            _compare(actual[name], each, f"{place}.{name}", errors)
+            _compare(actual[name], each, f"{place}.{name}", errors, waived)
     elif isinstance(expected, list):
         assert len(actual) == len(expected), f"{place} has {len(actual)} items, not {len(expected)}"
         for number, each in enumerate(expected):
-            _compare(actual[number], each, f"{place}[{number}]", errors)
+            _compare(actual[number], each, f"{place}[{number}]", errors, waived)
     elif isinstance(expected, float) or isinstance(actual, float):
         np.testing.assert_allclose(actual, expected, rtol=1e-6, atol=1e-4, err_msg=place)
     else:
         assert actual == expected, f"{place} is {actual!r}, not {expected!r}"
 
 
-def assert_same(actual, expected, levels=1, rare_levels=None):
-    """Pixels may stray by `levels`, and 1% of them by `rare_levels`."""
+def assert_same(actual, expected, levels=1, rare_levels=None, waived=None):
+    """Pixels may stray by `levels`, and 1% of them by `rare_levels`. `waived` has the share of a field that may differ."""
     errors = {}
-    _compare(actual, expected, "", errors)
+    _compare(actual, expected, "", errors, waived or {})
     for place, error in errors.items():
         worst, share = error.max(), (error > levels).mean()
         assert worst <= (rare_levels or levels), f"{place} is off by up to {worst}; {share:.2%} by more than {levels}"

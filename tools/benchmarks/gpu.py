@@ -15,7 +15,7 @@ from benchmarks.detection import ours, warm_up
 from benchmarks.inputs import Inputs, tars
 from benchmarks.operators import of_new_sizes
 from benchmarks.report import Report
-from gses_stream.distortions import SEVERITIES
+from gses_stream.distortions.record import SEVERITIES
 from gses_stream.trainers.torchvision import adapt
 
 _BATCH_SIZE = 64

@@ -15,7 +15,7 @@ from benchmarks import peers
 from benchmarks.clock import Clock, MakeLoader, Spread, digits, one_core, seconds
 from benchmarks.inputs import Inputs, Photo, tars
 from benchmarks.report import Report
-from gses_stream.distortions import SEVERITIES
+from gses_stream.distortions.record import SEVERITIES
 
 
 def of_new_sizes(photos: list[Photo]) -> Iterator[Photo]:

@@ -1,0 +1,31 @@
+"""The distortions by name."""
+
+from gses_stream.distortions import (
+    defocus,
+    elastic,
+    fog,
+    frost,
+    glass,
+    jpeg,
+    library,
+    motion,
+    noise,
+    pixelate,
+    snow,
+    tone,
+    zoom,
+)
+
+_COMMON = (
+    *(noise.GAUSSIAN, noise.SHOT, noise.IMPULSE),
+    *(defocus.DEFOCUS, glass.GLASS, motion.MOTION, zoom.ZOOM),
+    *(snow.SNOW, frost.FROST, fog.FOG, tone.BRIGHTNESS),
+    *(tone.CONTRAST, elastic.ELASTIC, pixelate.PIXELATE, jpeg.JPEG),
+)
+DISTORTIONS = tuple(each.name for each in _COMMON)
+# The paper keeps these out of training and of mPC. They have no kernels.
+HELD_OUT_DISTORTIONS = ("speckle_noise", "gaussian_blur", "spatter", "saturate")
+# Stored loader states depend on this order.
+THROUGH_LIBRARY = {each.name: library.distortion(each.name, each.reach) for each in _COMMON}
+THROUGH_LIBRARY |= {name: library.distortion(name) for name in HELD_OUT_DISTORTIONS}
+BY_NAME = THROUGH_LIBRARY | {each.name: each for each in _COMMON}

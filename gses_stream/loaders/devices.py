@@ -1,0 +1,96 @@
+"""A loader's device: memory that the kernels write and that torch then owns, with no copy between them."""
+
+import contextlib
+import mmap
+import weakref
+from collections import deque
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from gses_stream.kernels.cpu import Cpu
+from gses_stream.kernels.language import Array
+from gses_stream.kernels.launches import Launches
+
+_HUGE_PAGE = 2**21
+_HEADROOM = 1.25  # for batches that vary in size; pages that are never touched cost nothing
+
+
+class Delivery(Protocol):
+    """What a loader needs of its `Device`, beyond launches."""
+
+    def use(self) -> None:
+        """Call it first on each new thread."""
+
+    def render(self, launches: Launches, inputs: list[int], stream: int) -> Any:
+        """On images that are ready, and next reused, in the order of DALI's stream. Returns what to `wait` on."""
+
+    def wait(self, done: Any) -> None: ...
+
+    def tensor(self, memory: Array) -> torch.Tensor:
+        """Allocated bytes, for the caller to keep."""
+
+    def send(self, values: NDArray[Any]) -> torch.Tensor: ...
+
+
+def _fresh(size: int) -> NDArray[np.uint8]:
+    """Large ones come straight from the system. Freed through malloc, each thread's heap would keep some for good."""
+    if size < _HUGE_PAGE:
+        return np.empty(size, np.uint8)
+    pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    with contextlib.suppress(OSError):  # a system may have no huge pages, which are much cheaper to touch
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(pages, np.uint8)
+
+
+def _give_back(unused: "weakref.ref[deque[NDArray[np.uint8]]]", buffer: NDArray[np.uint8]) -> None:
+    if (kept := unused()) is not None:
+        kept.append(buffer)
+
+
+class LoaderCpu(Cpu):
+    """Uses again what torch is done with. The system takes longer to clear fresh pages than we to paint them."""
+
+    def __init__(self, threads: int, most_unused: int) -> None:
+        super().__init__(threads)
+        # Its steps are atomic, so it needs no lock, which the garbage collector could deadlock on.
+        self._unused: deque[NDArray[np.uint8]] = deque(maxlen=most_unused)
+        self._temporaries = _fresh(0)
+
+    def _buffer(self, size: int) -> NDArray[np.uint8]:
+        with contextlib.suppress(IndexError):
+            for _ in range(len(self._unused)):
+                if size <= len(unused := self._unused.popleft()) <= 2 * size:
+                    return unused
+                self._unused.append(unused)
+        return _fresh(round(size * _HEADROOM))
+
+    def allocate(self, size: int, zeroed: bool = False) -> Array:
+        """The memory comes back once its tensor and all of that one's views are gone."""
+        if zeroed:  # few of them will be written, and the system clears a page when it is first touched
+            return super().allocate(size, zeroed)
+        buffer = self._buffer(size)
+        weakref.finalize(memory := buffer[:size], _give_back, weakref.ref(self._unused), buffer)
+        return memory
+
+    def _arena(self, size: int) -> Array:
+        if size > len(self._temporaries):
+            self._temporaries = _fresh(2 * size)
+        return self._temporaries
+
+    def use(self) -> None:
+        """Any thread will do."""
+
+    def render(self, launches: Launches, inputs: list[int], stream: int) -> None:
+        launches.run(inputs)
+
+    def wait(self, done: None) -> None:
+        """Rendering is synchronous."""
+
+    def tensor(self, memory: Array) -> torch.Tensor:
+        return torch.from_numpy(memory)
+
+    def send(self, values: NDArray[Any]) -> torch.Tensor:
+        return torch.from_numpy(np.ascontiguousarray(values))

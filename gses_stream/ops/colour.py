@@ -1,0 +1,84 @@
+"""Operators that change colours. Each acts on the canvas as it stands at its place in the list."""
+
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+
+from gses_stream import options
+from gses_stream.columns import Integers, where
+from gses_stream.ops.draws import Draws
+from gses_stream.ops.operator import Operator
+from gses_stream.options import ends
+from gses_stream.render.scenes import PixelStep, Scenes
+from gses_stream.render.tints import HsvShift, LevelMix
+
+_CHANNEL_ORDERS = np.array([*itertools.permutations(range(3))]).T
+
+
+@dataclass(frozen=True, kw_only=True)
+class HSVJitter(Operator):
+    """YOLO's jitter, in true HSV. Each argument is the largest change either way.
+
+    Args:
+        hue: A shift, in turns.
+        saturation: 0.7 draws a factor from 0.3 to 1.7.
+        value: Likewise.
+    """
+
+    hue: float = 0.015
+    saturation: float = 0.7
+    value: float = 0.4
+
+    def __post_init__(self) -> None:
+        options.settle(
+            self, **{name: options.number(name, getattr(self, name), 0, 1) for name in ("hue", "saturation", "value")}
+        )
+
+    def draw(self, draws: Draws, scenes: Scenes) -> HsvShift:
+        hue, saturation, value = (draws.uniform(-most, most) for most in (self.hue, self.saturation, self.value))
+        return HsvShift(hue, 1 + saturation, 1 + value)
+
+    def edit(self, scenes: Scenes, drawn: HsvShift) -> Scenes:
+        return scenes.with_layer(drawn)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PhotometricDistort(Operator):
+    """SSD's colour changes, by torchvision's rules. Each, and a shuffle of the channels, has the probability `p`.
+
+    `hue` is the range of a shift in turns, and the others are ranges of factors.
+    """
+
+    brightness: float | tuple[float, float] = (0.875, 1.125)
+    contrast: float | tuple[float, float] = (0.5, 1.5)
+    saturation: float | tuple[float, float] = (0.5, 1.5)
+    hue: float | tuple[float, float] = (-0.05, 0.05)
+    p: float = 0.5
+
+    def __post_init__(self) -> None:
+        names = "brightness", "contrast", "saturation"
+        options.settle(self, **{name: options.span(name, getattr(self, name), 0, 100) for name in names})
+        options.settle(self, hue=options.span("hue", self.hue, -0.5, 0.5), p=options.number("p", self.p, 0, 1))
+
+    def draw(self, draws: Draws, scenes: Scenes) -> list[tuple[PixelStep, Integers]]:
+        spans = self.brightness, self.contrast, self.saturation, self.hue
+        brightness, contrast, saturation, hue = (draws.uniform(*ends(span)) for span in spans)
+        is_early, order = draws.chance(0.5), _CHANNEL_ORDERS[:, draws.whole(0, 5)]
+        # The contrast comes second or fourth, and each change takes its chance in its own turn.
+        first, second, third, fourth, fifth = (draws.chance(self.p) for _ in range(5))
+        contrasting = LevelMix(contrast, mean=1 - contrast)
+        steps = [
+            (LevelMix(brightness), first),
+            (contrasting, is_early & second),
+            (LevelMix(saturation, grey=1 - saturation), np.where(is_early, third, second)),
+            (HsvShift(hue), np.where(is_early, fourth, third)),
+            (contrasting, ~is_early & fourth),
+            (LevelMix(order=order), fifth),
+        ]
+        return [(step, where(applies)) for step, applies in steps]
+
+    def edit(self, scenes: Scenes, drawn: list[tuple[PixelStep, Integers]]) -> Scenes:
+        for step, rows in drawn:
+            scenes = scenes.with_layer(step, rows)
+        return scenes

@@ -1,0 +1,197 @@
+"""The operators that distort a part of an epoch's images: GSES (Ofori-Oduro and Amer, WACV 2024), and plain ones."""
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal, TypeVar, get_args
+
+import numpy as np
+
+from gses_stream import keys, options
+from gses_stream.columns import pick
+from gses_stream.distortions import library
+from gses_stream.distortions.catalogue import BY_NAME, DISTORTIONS, THROUGH_LIBRARY
+from gses_stream.distortions.changes import UNCHANGED, Changes, Kde
+from gses_stream.distortions.record import SEVERITIES, Distortion
+from gses_stream.errors import OptionError
+from gses_stream.kernels.launches import Column, Launches
+from gses_stream.ops.arrays import EIGHT_BITS, Empty, apply_to_arrays
+from gses_stream.ops.operator import Operator
+from gses_stream.render.images import Images
+
+_Image = TypeVar("_Image")
+Backend = Literal["native", "imagecorruptions"]
+
+
+def _distinct(name: str, values: Any, check: Callable[[Any], Any]) -> tuple[Any, ...]:
+    listed = [
+        check(value) for value in (values if isinstance(values, Iterable) and not isinstance(values, str) else [values])
+    ]
+    if not listed or len(set(listed)) < len(listed):
+        raise OptionError(f"{name} must list at least one value, and none twice, not {listed}")
+    # A set's order differs between processes, and ranks must agree.
+    return tuple(sorted(listed) if isinstance(values, set | frozenset) else listed)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mutator(Operator, ABC):
+    """The plan chooses its images, which are distorted before any scene is painted. A call ignores `p`."""
+
+    in_order: ClassVar[bool] = False
+    repeatable: ClassVar[bool] = False
+
+    p: float = 0.5
+    distortions: Sequence[str] = DISTORTIONS
+    severities: Sequence[int] = SEVERITIES
+    mode: Literal["append", "replace"] = "append"
+    fixed: bool = False
+    class_aware: bool = False
+
+    def __post_init__(self) -> None:
+        known = self._known_distortions()
+        options.settle(
+            self,
+            p=options.number("p", self.p, 0, 1),
+            distortions=_distinct(
+                "distortions", self.distortions, lambda name: options.choice("distortion", name, known)
+            ),
+            severities=_distinct("severities", self.severities, lambda level: options.whole("a severity", level, 1, 5)),
+            mode=options.choice("mode", self.mode, ("append", "replace")),
+            fixed=options.flag("fixed", self.fixed),
+            class_aware=options.flag("class_aware", self.class_aware),
+        )
+
+    @abstractmethod
+    def _known_distortions(self) -> Collection[str]: ...
+
+    def _changes(self, kind: Column, severity: Column, key: Column) -> Changes:
+        return Changes([BY_NAME[name] for name in self.distortions], kind, severity, key)
+
+    @property
+    def cell_count(self) -> int:
+        return len(self.distortions) * len(self.severities)
+
+    def changes(self, cell: Column, key: Column) -> Changes:
+        """Consecutive cells spread evenly over the distortions, and within each over the severities. -1 is none."""
+        lap, kind = divmod(cell, len(self.distortions))
+        severities = np.array(self.severities) if isinstance(cell, np.ndarray) else self.severities
+        return self._changes(pick(cell < 0, UNCHANGED, kind), severities[(lap + kind) % len(severities)], key)
+
+    def seeded_changes(self, seed: Column) -> Changes:
+        """The seed picks the distortion and the severity too."""
+        cell = keys.derive(seed, keys.Use.CELL) % self.cell_count
+        return self.changes(
+            cell.view(np.int64) if isinstance(cell, np.ndarray) else cell, keys.derive(seed, keys.Use.PIXELS)
+        )
+
+    def change_images(self, key: Column, launches: Launches, empty: Empty, image: Images, /, *_: Images) -> None:
+        _distort(self.seeded_changes(key), launches, empty, image)
+
+
+def _distort(changes: Changes, launches: Launches, empty: Empty, image: Images) -> None:
+    changes.add(
+        launches, empty(image.height, image.width).address, image.address, image.height, image.width, image.chain
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class GSES(Mutator):
+    """Replaces pixels by draws from their law under a distortion.
+
+    Args:
+        p: The share of the images that yield a mutated sample in an epoch.
+        tau: The share of a mutated sample's pixel positions that are replaced.
+        distortions: Names from `gses_stream.DISTORTIONS`.
+        severities: Values from 1 to 5.
+        bandwidth: The KDE's bandwidth in grey levels.
+        mode: "append" adds the mutated samples to the epoch; "replace" puts them in their originals' place.
+        fixed: Use one set of mutated samples in every epoch, as the paper does.
+        class_aware: Take the share `p` from each class, by each image's rarest class.
+    """
+
+    tau: float = 0.75
+    bandwidth: float = 1.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        bandwidth = options.number("bandwidth", self.bandwidth, 0, 255)
+        options.settle(self, tau=options.number("tau", self.tau, 0, 1), bandwidth=bandwidth)
+
+    def _known_distortions(self) -> Collection[str]:
+        return DISTORTIONS
+
+    def _changes(self, kind: Column, severity: Column, key: Column) -> Changes:
+        return super()._changes(kind, severity, key)._replace(kde=Kde(self.tau, self.bandwidth))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Distort(Mutator):
+    """Gives a share `p` of the images one whole distortion. Its options and its plan are those of `GSES`.
+
+    `distortions` may also name those in `gses_stream.HELD_OUT_DISTORTIONS`.
+    """
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if any(each.sample is None for each in self._changes(0, 1, 0).distortions):
+            library.load()  # so that it fails here, and not within a pipeline
+
+    def _known_distortions(self) -> Collection[str]:
+        return BY_NAME
+
+
+@dataclass(frozen=True)
+class Corrupt(Distort):
+    """Gives every image the same distortion and severity, each with draws of its own.
+
+    Args:
+        distortion: A name from `gses_stream.DISTORTIONS` or `gses_stream.HELD_OUT_DISTORTIONS`.
+        severity: From 1 to 5.
+        backend: "imagecorruptions" runs that library itself, on the host.
+    """
+
+    distortion: str
+    severity: int
+    backend: Backend = field(default="native", kw_only=True)
+    p: float = field(default=1.0, init=False, repr=False)
+    distortions: Sequence[str] = field(init=False, repr=False)
+    severities: Sequence[int] = field(init=False, repr=False)
+    mode: Literal["append", "replace"] = field(default="replace", init=False, repr=False)
+    fixed: bool = field(default=False, init=False, repr=False)
+    class_aware: bool = field(default=False, init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        options.settle(
+            self,
+            distortion=options.choice("distortion", self.distortion, BY_NAME),
+            severity=options.whole("severity", self.severity, 1, 5),
+            backend=options.choice("backend", self.backend, get_args(Backend)),
+        )
+        options.settle(self, distortions=[self.distortion], severities=[self.severity])
+        super().__post_init__()
+
+    @property
+    def _record(self) -> Distortion:
+        return (BY_NAME if self.backend == "native" else THROUGH_LIBRARY)[self.distortion]
+
+    def _changes(self, kind: Column, severity: Column, key: Column) -> Changes:
+        # Otherwise an image would have one angle or field at all severities, and its luck would not average out.
+        own_key = keys.derive(key, list(BY_NAME).index(self.distortion), self.severity)
+        return Changes([self._record], kind, severity, own_key)
+
+
+def corrupt(image: _Image, distortion: str, *, severity: int = 1, seed: int, backend: Backend = "native") -> _Image:
+    """One distorted version of an image, as a new array of the same kind and shape on the same device.
+
+    Args:
+        image: A uint8 HWC or grey NumPy, CuPy or torch array.
+        distortion: A name from `gses_stream.DISTORTIONS` or `gses_stream.HELD_OUT_DISTORTIONS`.
+        severity: From 1 to 5.
+        seed: Decides every random draw.
+        backend: "imagecorruptions" runs that library itself, on the host.
+    """
+    checked = Corrupt(distortion, severity, backend=backend)
+    changes = Changes([checked._record], 0, checked.severity, keys.derive(options.seed(seed), keys.Use.VERSION))
+    distorted: _Image = apply_to_arrays(functools.partial(_distort, changes), EIGHT_BITS, image)
+    return distorted

@@ -1,0 +1,72 @@
+"""An operator's random draws for a batch, and what it may ask about the data."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gses_stream import keys
+from gses_stream.columns import Integers
+from gses_stream.render.scenes import Scenes
+
+
+class Surroundings:
+    """The samples beyond the scenes. This one stands for a lone image without objects."""
+
+    def __init__(self, height: int, width: int) -> None:
+        self._size = height, width
+
+    def mixes(self, until_epoch: int | None) -> bool:
+        return True
+
+    def partners(self, leaders: Integers, key: keys.Keys, count: int, recent: bool) -> Scenes:
+        """`count` fresh scenes for each leading source in turn."""
+        height, width = np.array(self._size)[:, None].repeat(count * len(leaders), axis=1)
+        return Scenes.of(height, width, height * 0)
+
+    def objects(self, sources: Integers) -> tuple[NDArray[np.float32], Integers, Integers]:
+        """The boxes that a crop should heed, their sources' places among these, and theirs among a source's objects."""
+        return np.empty((0, 4), np.float32), np.arange(0), np.arange(0)
+
+
+class Draws:
+    """Each call gives an array with the next draw for every scene. A bound may be such an array too.
+
+    A scene's draws depend only on its sample's key and the operator's place in the list, never on its batch.
+    """
+
+    def __init__(
+        self,
+        sample_keys: keys.Keys,
+        leaders: Integers,
+        surroundings: Surroundings,
+        earlier: Sequence[Any] = (),
+        last: keys.Keys | None = None,
+    ) -> None:
+        self.sample_keys = sample_keys
+        self.leaders = leaders  # the source of the sample that each scene is for, or will join
+        self.surroundings = surroundings
+        self.earlier = earlier  # the operators before this one
+        self._last = last
+
+    def take(self, rows: Integers) -> "Draws":
+        """Carries on for some of the scenes."""
+        last = None if self._last is None else self._last[rows]
+        return Draws(self.sample_keys[rows], self.leaders[rows], self.surroundings, self.earlier, last)
+
+    def key(self) -> keys.Keys:
+        if self._last is None:
+            self._last = keys.derive(self.sample_keys, keys.Use.RECIPE, len(self.earlier))
+        self._last = keys.derive(self._last)
+        return self._last
+
+    def uniform(self, low: Any = 0, high: Any = 1) -> NDArray[np.float64]:
+        return np.asarray(low + (self.key() >> 11) * ((high - low) / 2**53))
+
+    def whole(self, low: Any, high: Any) -> Integers:
+        """Both ends included."""
+        return np.asarray(low + keys.below(self.key(), high - low + 1))
+
+    def chance(self, probability: float) -> NDArray[np.bool_]:
+        return np.asarray(keys.chance(self.key(), probability))

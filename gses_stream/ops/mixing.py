@@ -1,0 +1,132 @@
+"""Operators that bring other samples onto the canvas. The operators listed before one run on each of them."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special
+
+from gses_stream import limits, options
+from gses_stream.columns import Integers, where
+from gses_stream.geometry.maps import Map
+from gses_stream.ops.draws import Draws
+from gses_stream.ops.operator import Operator, compose
+from gses_stream.options import ends
+from gses_stream.render.blending import SheetBlend
+from gses_stream.render.regions import Colour
+from gses_stream.render.scenes import GREY, Scenes, fitting
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mixing(Operator, ABC):
+    needs: ClassVar = "objects"
+    repeatable: ClassVar[bool] = False
+
+    p: float = 1.0
+    until_epoch: int | None = None
+    recent: bool = True
+    fill: int | Colour = GREY
+
+    def __post_init__(self) -> None:
+        options.settle(
+            self,
+            p=options.number("p", self.p, 0, 1),
+            until_epoch=None if self.until_epoch is None else options.whole("until_epoch", self.until_epoch, 0),
+            recent=options.flag("recent", self.recent),
+            fill=options.colour(self.fill),
+        )
+
+    def _others(self, draws: Draws) -> tuple[Integers, Scenes | None]:
+        """The scenes that are mixed, and the other samples of each in turn, which have draws of their own."""
+        rows, count = where(draws.chance(self.p) & draws.surroundings.mixes(self.until_epoch)), self.images - 1
+        if not len(rows):
+            return rows, None
+        others = draws.surroundings.partners(draws.leaders[rows], draws.key()[rows], count, self.recent)
+        own_keys = np.array([draws.key() for _ in range(count)]).T[rows].ravel()
+        return rows, compose(
+            draws.earlier, others, Draws(own_keys, draws.leaders[rows].repeat(count), draws.surroundings)
+        )
+
+    @abstractmethod
+    def draw(self, draws: Draws, scenes: Scenes) -> Any: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mosaic(Mixing):
+    """YOLO's mosaic: four images meet at a random point in the middle half of a canvas of twice `size`.
+
+    Args:
+        size: The longer side that each image is given, mixed or not.
+        until_epoch: The first epoch, counted from 0, without it.
+        recent: Take the others from the samples just before this one, which are already decoded. False takes them
+            from the whole epoch.
+    """
+
+    images: ClassVar[int] = 4
+
+    size: int = 640
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        options.settle(self, size=options.whole("size", self.size, 1, limits.MAX_LETTERBOX))
+
+    def draw(self, draws: Draws, scenes: Scenes) -> tuple[Integers, Scenes | None, Integers, Integers]:
+        rows, others = self._others(draws)
+        x, y = (draws.whole(self.size // 2, 2 * self.size - self.size // 2)[rows] for _ in "xy")
+        return rows, others, x, y
+
+    def edit(self, scenes: Scenes, drawn: tuple[Integers, Scenes | None, Integers, Integers]) -> Scenes:
+        (rows, others, x, y), (height, width) = drawn, fitting(scenes.height, scenes.width, self.size)
+        if others is None:
+            return scenes.resized(height, width)
+        left, top = np.zeros((2, len(height)), np.int64)
+        left[rows], top[rows], canvas = x - width[rows], y - height[rows], np.array([height, width])
+        canvas[:, rows] = 2 * self.size
+        own = scenes.framed(Map(width / scenes.width, 0, left, 0, height / scenes.height, top), *canvas)
+        height, width = fitting(others.height, others.width, self.size)
+        # The others go to the right of the point, below it, and both.
+        left = (x[:, None] - width.reshape(-1, 3) * (0, 1, 0)).ravel()
+        top = (y[:, None] - height.reshape(-1, 3) * (1, 0, 0)).ravel()
+        move = Map(width / others.width, 0, left, 0, height / others.height, top)
+        parts = [(own, np.arange(len(own.height))), (others.framed(move, 2 * self.size, 2 * self.size), rows.repeat(3))]
+        return Scenes.gathered(len(own.height), parts).with_backdrop(ends(self.fill))
+
+
+@dataclass(frozen=True, kw_only=True)
+class MixUp(Mixing):
+    """Blends in another sample (Zhang et al., 2018), and keeps the objects of both. Their top left corners meet.
+
+    Args:
+        alpha: The other's weight is drawn from Beta(alpha, alpha).
+
+    `until_epoch` and `recent` are as in `Mosaic`.
+    """
+
+    images: ClassVar[int] = 2
+
+    p: float = 0.5
+    alpha: float = 32.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        options.settle(self, alpha=options.number("alpha", self.alpha, 0.01, 1e4))
+
+    def draw(self, draws: Draws, scenes: Scenes) -> tuple[Integers, Scenes | None, NDArray[np.float64]]:
+        (rows, others), weights = self._others(draws), np.zeros(len(scenes.height))
+        if others is not None:
+            weights[rows] = special.betaincinv(self.alpha, self.alpha, draws.uniform()[rows])
+        return rows, others, weights
+
+    def edit(self, scenes: Scenes, drawn: tuple[Integers, Scenes | None, NDArray[np.float64]]) -> Scenes:
+        rows, others, weights = drawn
+        if others is None:
+            return scenes
+        sides, sheets = np.array([scenes.height, scenes.width]), int(scenes.marks.sheet.max()) + 1
+        sides[:, rows] = np.maximum(sides[:, rows], [others.height, others.width])
+        below = scenes.moved(Map(), *sides).with_backdrop(ends(self.fill))
+        above = others.moved(Map(), *sides[:, rows]).with_backdrop(ends(self.fill))
+        above = above._replace(marks=above.marks._replace(sheet=above.marks.sheet + sheets))
+        both = Scenes.gathered(len(weights), [(below, np.arange(len(weights))), (above, rows)])
+        return both.with_layer(SheetBlend(sheets, weights), rows)

@@ -1,0 +1,120 @@
+"""What every operator is, and how a list of them runs over a batch."""
+
+import functools
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, TypeVar
+
+import numpy as np
+
+from gses_stream import options
+from gses_stream.columns import Integers, where
+from gses_stream.errors import OptionError
+from gses_stream.kernels.launches import Column, Launches
+from gses_stream.ops.arrays import EIGHT_BITS, Depths, Empty, apply_to_arrays
+from gses_stream.ops.draws import Draws, Surroundings
+from gses_stream.render.images import Images
+from gses_stream.render.output import Writer
+from gses_stream.render.regions import Canvases
+from gses_stream.render.renderer import View, render
+from gses_stream.render.scenes import Scenes
+
+_Image = TypeVar("_Image")
+_PLANES = Writer.of(None, "uint8", False, None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Operator:
+    """A step of `augment`. It draws a whole batch's parameters as arrays, then edits the scenes. It touches no pixel.
+
+    A subclass is a frozen dataclass, whose fields a loader's state records.
+    """
+
+    # What it has no meaning without: "objects" are those of a detection loader, and "pairs" a restoration loader's.
+    needs: ClassVar[Literal["objects", "pairs"] | None] = None
+    in_order: ClassVar[bool] = True  # False if it acts the same wherever it stands, and so edits no scene
+    repeatable: ClassVar[bool] = True  # in one list
+    images: ClassVar[int] = 1  # how many samples it brings together
+    depths: ClassVar[Depths] = EIGHT_BITS  # of the images that it can be called on
+
+    def draw(self, draws: Draws, scenes: Scenes) -> Any:
+        """The parameters for `edit`."""
+
+    def edit(self, scenes: Scenes, drawn: Any) -> Scenes:
+        return scenes
+
+    @property
+    def mirrors(self) -> bool:
+        """Whether it may turn left into right."""
+        return False
+
+    def parts(self) -> Iterator["Operator"]:
+        """Itself, and any operators within it."""
+        yield self
+
+    def __call__(self, image: _Image, *, seed: int) -> _Image:
+        """A changed copy of an HWC or grey NumPy, CuPy or torch image."""
+        change = functools.partial(self.change_images, options.seed(seed))
+        changed: _Image = apply_to_arrays(change, self.depths, image)
+        return changed
+
+    def change_images(self, key: Column, launches: Launches, empty: Empty, image: Images, /, *_: Images) -> None:
+        """What a call does. An operator that is a single launch on HWC images may spare itself the scenes."""
+        if not self.in_order:
+            raise OptionError(f"{type(self).__name__} changes no image, so it works only in a loader's augment")
+        own = Images._make([*np.array([image.address, image.height, image.width, image.stride, 0])[:, None], np.uint8])
+        draws = Draws(np.array([key], np.uint64), own.chain, Surroundings(image.height, image.width))
+        scenes = compose([self], Scenes.of(own.height, own.width), draws)
+        scenes.check_size()
+        height, width = int(scenes.height[0]), int(scenes.width[0])
+        planes = launches.temporary(3 * height * width)
+        shown = own.take(np.zeros(np.count_nonzero(scenes.pieces.is_shown), np.int64))
+        out = Canvases(np.array([planes]), scenes.height, scenes.width, np.uint8)
+        render(launches, scenes, [View(shown, out)], _PLANES)
+        empty(height, width).gather(launches, planes, (width, 1, height * width))
+
+
+def compose(operators: Iterable[Operator], scenes: Scenes, draws: Draws) -> Scenes:
+    ordered = [each for each in operators if each.in_order]
+    for place, operator in enumerate(ordered):
+        own = Draws(draws.sample_keys, draws.leaders, draws.surroundings, ordered[:place])
+        scenes = operator.edit(scenes, operator.draw(own, scenes))
+    return scenes
+
+
+def refuse_repeats(operators: Iterable[Operator], name: str) -> None:
+    single = [type(each) for each in operators if not each.repeatable]
+    if len(set(single)) < len(single):
+        raise OptionError(f"{name} lists two operators of the same kind: {max(single, key=single.count).__name__}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class OneOf(Operator):
+    """Takes one of `choices`, each a list of operators. All are as likely."""
+
+    choices: Sequence[Sequence[Operator]]
+
+    def __post_init__(self) -> None:
+        listed = self.choices if isinstance(self.choices, Sequence) else ()
+        choices = tuple(tuple(each) if isinstance(each, Iterable) else (each,) for each in listed)
+        operators = [each for choice in choices for each in choice]
+        if not choices or not all(
+            isinstance(each, Operator) and each.in_order and each.images == 1 for each in operators
+        ):
+            raise OptionError(f"choices must be lists of geometric and colour operators, not {self.choices!r}")
+        for choice in choices:
+            refuse_repeats(choice, "a choice")
+        options.settle(self, choices=choices)
+
+    def parts(self) -> Iterator[Operator]:
+        yield self
+        yield from (part for choice in self.choices for each in choice for part in each.parts())
+
+    def draw(self, draws: Draws, scenes: Scenes) -> tuple[Integers, Draws]:
+        return draws.whole(0, len(self.choices) - 1), Draws(draws.key(), draws.leaders, draws.surroundings)
+
+    def edit(self, scenes: Scenes, drawn: tuple[Integers, Draws]) -> Scenes:
+        chosen, draws = drawn
+        groups = [(choice, rows) for at, choice in enumerate(self.choices) if len(rows := where(chosen == at))]
+        parts = [(compose(choice, scenes.take(rows), draws.take(rows)), rows) for choice, rows in groups]
+        return Scenes.gathered(len(chosen), parts)

@@ -1,0 +1,136 @@
+"""Operators that resize or warp the whole canvas."""
+
+import functools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gses_stream import limits, options
+from gses_stream.errors import OptionError
+from gses_stream.geometry.maps import Map, Maps, then
+from gses_stream.ops.draws import Draws
+from gses_stream.ops.operator import Operator
+from gses_stream.options import ends
+from gses_stream.render.regions import Colour
+from gses_stream.render.scenes import GREY, Scenes, fitting
+
+
+@dataclass(frozen=True, kw_only=True)
+class Resize(Operator):
+    """Resizes by a side, keeping the shape, or stretches to an exact size.
+
+    Args:
+        shorter: The shorter side's length, or several to draw from.
+        longer: The longer side's length. With `shorter`, the most that it may be.
+        exact: A side, or (height, width).
+        antialias: Whether shrinking averages, as in Pillow and torchvision. OpenCV's does not.
+    """
+
+    shorter: int | Sequence[int] | None = None
+    longer: int | None = None
+    exact: int | tuple[int, int] | None = None
+    antialias: bool = True
+
+    def __post_init__(self) -> None:
+        options.flag("antialias", self.antialias)
+        if (self.shorter is None and self.longer is None) == (self.exact is None):
+            raise OptionError("Resize takes shorter, longer or both, or else exact")
+        if self.exact is not None:
+            options.settle(self, exact=options.size("exact", self.exact))
+        if self.longer is not None:
+            options.settle(self, longer=options.whole("longer", self.longer, 1, limits.MAX_LETTERBOX))
+        if self.shorter is not None:
+            sides: list[object] = list(self.shorter) if isinstance(self.shorter, Iterable) else [self.shorter]
+            checked = (options.whole("shorter", side, 1, limits.MAX_LETTERBOX) for side in sides or [self.shorter])
+            options.settle(self, shorter=tuple(checked))
+
+    def draw(self, draws: Draws, scenes: Scenes) -> tuple[Any, Any]:
+        if self.exact:
+            return ends(self.exact)  # type: ignore[no-any-return]
+        if not self.shorter:
+            return fitting(scenes.height, scenes.width, self.longer)
+        side, sides = (
+            np.array(self.shorter)[draws.whole(0, len(ends(self.shorter)) - 1)],
+            np.array([scenes.height, scenes.width]),
+        )
+        sides = sides * side // np.minimum(*sides)
+        if self.longer:
+            sides = np.where(
+                np.maximum(*sides) <= self.longer, sides, fitting(scenes.height, scenes.width, self.longer)
+            )
+        return sides[0], sides[1]
+
+    def edit(self, scenes: Scenes, drawn: tuple[Any, Any]) -> Scenes:
+        return scenes.resized(*drawn, self.antialias)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScaleJitter(Operator):
+    """Resizes to fit `size`, times a factor drawn from `scale`. Followed by `FixedCrop`, it is large-scale jitter."""
+
+    size: int | tuple[int, int] = 1024
+    scale: float | tuple[float, float] = (0.1, 2.0)
+    antialias: bool = True
+
+    def __post_init__(self) -> None:
+        options.flag("antialias", self.antialias)
+        options.settle(self, size=options.size("size", self.size), scale=options.span("scale", self.scale, 0.01, 100))
+
+    def draw(self, draws: Draws, scenes: Scenes) -> NDArray[np.float64]:
+        height, width = ends(self.size)
+        return np.asarray(np.minimum(height / scenes.height, width / scenes.width) * draws.uniform(*ends(self.scale)))
+
+    def edit(self, scenes: Scenes, drawn: NDArray[np.float64]) -> Scenes:
+        height, width = np.maximum(drawn * [scenes.height, scenes.width], 1).astype(np.int64)
+        return scenes.resized(height, width, self.antialias)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Affine(Operator):
+    """Turns, scales and shears the canvas about its centre, and puts that near the centre of a new canvas.
+
+    Args:
+        size: The new canvas's side, or (height, width). None keeps the old one's.
+        degrees: The largest turn, either way.
+        scale: The range of the factor.
+        shear: The largest shear along each axis, in degrees.
+        translate: The largest shift along each axis, as a share of the new canvas.
+    """
+
+    size: int | tuple[int, int] | None = None
+    degrees: float = 0.0
+    scale: float | tuple[float, float] = (0.5, 1.5)
+    shear: float = 0.0
+    translate: float = 0.1
+    fill: int | Colour = GREY
+
+    def __post_init__(self) -> None:
+        options.settle(
+            self,
+            size=None if self.size is None else options.size("size", self.size),
+            degrees=options.number("degrees", self.degrees, 0, 180),
+            scale=options.span("scale", self.scale, 0.01, 100),
+            shear=options.number("shear", self.shear, 0, 40),  # two shears of 45 degrees flatten the plane
+            translate=options.number("translate", self.translate, 0, 1),
+            fill=options.colour(self.fill),
+        )
+
+    def draw(self, draws: Draws, scenes: Scenes) -> Maps:
+        height, width = ends(self.size) or (scenes.height, scenes.width)
+        angle, factor = np.radians(draws.uniform(-self.degrees, self.degrees)), draws.uniform(*ends(self.scale))
+        cosine, sine = factor * np.cos(angle), factor * np.sin(angle)
+        across, down = (np.tan(np.radians(draws.uniform(-self.shear, self.shear))) for _ in "xy")
+        x, y = (side * (0.5 + draws.uniform(-self.translate, self.translate)) for side in (width, height))
+        moves = (
+            Map(x0=scenes.width / -2, y0=scenes.height / -2),
+            Map(cosine, sine, 0, -sine, cosine, 0),
+            Map(1, across, x, down, 1, y),
+        )
+        return functools.reduce(then, [each.table(len(angle)) for each in moves])
+
+    def edit(self, scenes: Scenes, drawn: Maps) -> Scenes:
+        height, width = ends(self.size) or (scenes.height, scenes.width)
+        return scenes.framed(drawn, height, width, ends(self.fill))

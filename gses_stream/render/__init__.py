@@ -1,0 +1,1 @@
+"""Scenes, and the launches that paint them."""

@@ -1,0 +1,178 @@
+"""A batch before it has pixels: what lies where on each canvas. Operators edit this, so any recipe resamples once."""
+
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gses_stream import columns, limits
+from gses_stream.columns import Integers, where
+from gses_stream.errors import OptionError
+from gses_stream.frames import Window
+from gses_stream.geometry.maps import Map, Maps, then
+from gses_stream.geometry.outlines import Outlines, Reals, with_edges
+from gses_stream.kernels.launches import Launches
+from gses_stream.render.regions import Colour, Regions
+
+GREY: Colour = (114, 114, 114)  # the padding that YOLO models are trained with
+PIECES = 0  # the layer of the images themselves
+_layer_numbers = itertools.count(PIECES + 1)
+_NOTHING = np.arange(0)
+
+
+class PixelStep(ABC):
+    """Changes what the pieces and the earlier steps have painted."""
+
+    @abstractmethod
+    def add(self, launches: Launches, views: Sequence[Regions]) -> None:
+        """`views` has the step's regions in each view: the input, and then any target. Their `item`s are its rows."""
+
+
+class Backdrop(NamedTuple):
+    colour: Colour
+
+
+class Marks(NamedTuple):
+    """A row for each piece of an image, and for each place where a backdrop or a pixel step applies."""
+
+    owner: Integers  # its scene
+    layer: Integers
+    item: Integers  # a piece's source, or a row of its step's parameters
+    sheet: Integers  # 0 is the canvas. What is to be blended in is painted on another.
+    antialiased: NDArray[np.bool_]
+    move: Maps  # from the source, or from the canvas as it was when the mark was made
+    boxes: Reals
+    edges: Reals
+
+    @classmethod
+    def covering(cls, layer: int, owners: Integers, items: Integers, height: Integers, width: Integers) -> "Marks":
+        zeros = np.zeros(count := len(owners), np.int64)
+        frames = Outlines.of_sizes(height, width)
+        return cls(owners, zeros + layer, items, zeros, np.zeros(count, bool), Map().table(count), *frames)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Marks"]) -> "Marks":
+        if edges := max([len(part.edges) for part in parts]):
+            parts = [part._replace(edges=with_edges(part.edges, edges)) for part in parts]
+        return columns.joined(parts)
+
+    @property
+    def outlines(self) -> Outlines:
+        return Outlines(self.boxes, self.edges)
+
+    @property
+    def is_shown(self) -> NDArray[np.bool_]:
+        return np.asarray(self.boxes[1, 0] > self.boxes[0, 0])
+
+    def take(self, rows: Integers) -> "Marks":
+        return columns.take(self, rows)
+
+
+def object_ids(sources: Integers, places: Integers) -> Integers:
+    """`places` are the objects' among those of their images."""
+    return sources << 32 | places
+
+
+def fitting(height: Integers, width: Integers, side: Any) -> tuple[Integers, Integers]:
+    """The sizes with their longer side at this length."""
+    tall, wide = np.maximum(np.rint(np.array([height, width]) * side / np.maximum(height, width)), 1).astype(np.int64)
+    return tall, wide
+
+
+class Scenes(NamedTuple):
+    """`height` and `width` are the canvases'. A method takes a value for each scene, or one for all, and copies."""
+
+    height: Integers
+    width: Integers
+    marks: Marks  # pieces are in the order of their scenes, each led by the sample's own image
+    layers: Mapping[int, Backdrop | PixelStep]  # later ones have higher numbers
+    dropped: Integers = _NOTHING  # `object_ids`
+
+    @classmethod
+    def of(cls, height: Integers, width: Integers, sources: Integers | None = None) -> "Scenes":
+        owners = np.arange(len(height))
+        return cls(
+            height, width, Marks.covering(PIECES, owners, owners if sources is None else sources, height, width), {}
+        )
+
+    @property
+    def pieces(self) -> Marks:
+        return self.marks.take(where(self.marks.layer == PIECES)) if self.layers else self.marks
+
+    def keeps(self, objects: Integers) -> Any:
+        """Whether no operator has dropped each of these `object_ids`."""
+        return ~np.isin(objects, self.dropped, kind="sort") if len(self.dropped) else True
+
+    def _each(self, value: Any) -> Integers:
+        return value if isinstance(value, np.ndarray) else np.full(len(self.height), value)
+
+    def take(self, rows: Integers) -> "Scenes":
+        """`rows` are in rising order."""
+        places = np.full(len(self.height), -1)
+        places[rows] = np.arange(len(rows))
+        marks = self.marks._replace(owner=(owners := places[self.marks.owner])).take(where(owners >= 0))
+        return Scenes(self.height[rows], self.width[rows], marks, self.layers, self.dropped)
+
+    @classmethod
+    def gathered(cls, count: int, parts: Sequence[tuple["Scenes", Integers]]) -> "Scenes":
+        """Each part's scenes go to the rows beside it. Those that meet in a row have one size, and do not overlap."""
+        height, width = np.empty((2, count), np.int64)
+        for part, rows in parts:
+            height[rows], width[rows] = part.height, part.width
+        marks = Marks.joined([part.marks._replace(owner=rows[part.marks.owner]) for part, rows in parts])
+        layers = {number: layer for part, _ in parts for number, layer in part.layers.items()}
+        dropped = np.concatenate([part.dropped for part, _ in parts])
+        return cls(height, width, marks.take(marks.owner.argsort(kind="stable")), layers, dropped)
+
+    def _moved(self, move: Map | Maps, height: Any, width: Any, cuts: bool, antialias: bool = False) -> "Scenes":
+        marks, height, width = self.marks, self._each(height), self._each(width)
+        maps = (move.table(len(height)) if isinstance(move, Map) else move).take(marks.owner, -1)
+        outlines = marks.outlines.moved(maps)
+        if cuts:
+            outlines, _ = outlines.cut(Outlines.of_sizes(height[marks.owner], width[marks.owner]))
+        antialiased = marks.antialiased | True if antialias else marks.antialiased
+        marks = Marks(marks.owner, marks.layer, marks.item, marks.sheet, antialiased, then(marks.move, maps), *outlines)
+        return Scenes(height, width, marks, self.layers, self.dropped)
+
+    def moved(self, move: Map | Maps, height: Any, width: Any) -> "Scenes":
+        """`move` takes the whole canvas onto the whole new one."""
+        return self._moved(move, height, width, cuts=False)
+
+    def resized(self, height: Any, width: Any, antialias: bool = False) -> "Scenes":
+        return self._moved(Map(xx=width / self.width, yy=height / self.height), height, width, False, antialias)
+
+    def framed(self, move: Map | Maps, height: Any, width: Any, fill: Colour | None = None) -> "Scenes":
+        """What falls outside the new canvas is cut off for good, and `fill` shows wherever nothing falls."""
+        scenes = self._moved(move, height, width, cuts=True)
+        return scenes if fill is None else scenes.with_backdrop(fill)
+
+    def cropped(self, window: Window, fill: Colour | None = None) -> "Scenes":
+        return self.framed(Map(x0=-window.left, y0=-window.top), window.height, window.width, fill)
+
+    def letterboxed(self, side: int) -> "Scenes":
+        height, width = fitting(self.height, self.width, side)
+        move = Map(width / self.width, 0, (side - width) // 2, 0, height / self.height, (side - height) // 2)
+        return self.moved(move, side, side).with_backdrop(GREY)
+
+    def with_backdrop(self, colour: Colour) -> "Scenes":
+        marks, earlier = self.marks, {at: each for at, each in self.layers.items() if isinstance(each, Backdrop)}
+        if set(earlier.values()) == {(colour,)}:  # they would only paint the same again
+            marks = marks.take(where((marks.layer != np.array([*earlier])[:, None]).all(axis=0) | (marks.sheet > 0)))
+        return self._replace(marks=marks).with_layer(Backdrop(colour))
+
+    def with_layer(self, layer: Backdrop | PixelStep, rows: Integers | None = None) -> "Scenes":
+        """Over the whole canvas of these scenes, or of all. A step has a row of parameters for every scene."""
+        number, rows = next(_layer_numbers), np.arange(len(self.height)) if rows is None else rows
+        if not len(rows):
+            return self
+        marks = Marks.joined([self.marks, Marks.covering(number, rows, rows, self.height[rows], self.width[rows])])
+        return Scenes(self.height, self.width, marks, {**self.layers, number: layer}, self.dropped)
+
+    def check_size(self, scale: int = 1) -> None:
+        row = (self.height * self.width).argmax()
+        height, width = scale * int(self.height[row]), scale * int(self.width[row])
+        if not limits.image_fits(height, width) or scale * np.maximum(self.height, self.width).max() > limits.MAX_SIDE:
+            raise OptionError(f"the recipe makes a canvas of {width:,} x {height:,}; the limit is {limits.IMAGE_LIMIT}")

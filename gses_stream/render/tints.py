@@ -1,0 +1,162 @@
+"""The pixel steps that change colours. Each view gets the same change."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gses_stream.kernels.language import (
+    Fixed,
+    Floats,
+    Kernel,
+    Levels,
+    Reals,
+    as_element,
+    at,
+    f32,
+    helper,
+    i32,
+    lanes,
+    rows,
+)
+from gses_stream.kernels.launches import Column, Launches
+from gses_stream.kernels.totals import totals
+from gses_stream.render.regions import PEAKS, Regions, bound
+from gses_stream.render.scenes import PixelStep
+
+
+@helper
+def _channel(hue: float, farthest: float, chroma: float, value: float, stretch: float) -> int:
+    """A sixth of a turn of hue is `chroma` long. `farthest` is the hue opposite to the channel's own."""
+    distance = max(hue - farthest, farthest - hue)
+    lack = min(max(max(f32(2) * chroma - distance, distance - f32(4) * chroma), f32(0)), chroma)
+    return i32(value - stretch * lack)
+
+
+@Kernel
+def shift_hsv(
+    canvas: Levels,
+    plane: int,
+    stride: int,
+    height: int,
+    width: int,
+    edges: Reals,
+    edge_count: int,
+    sixths: float,
+    saturation: float,
+    brightness: float,
+    peak: Fixed,
+) -> None:
+    for y in rows(height):
+        start = bound(edges, edge_count, y, width, 1)
+        reds = at(canvas, y * stride + start)
+        greens = at(reds, plane)
+        blues = at(greens, plane)
+        for x in lanes(bound(edges, edge_count, y, width, -1) - start):
+            red = f32(reds[x])
+            green = f32(greens[x])
+            blue = f32(blues[x])
+            value = max(red, max(green, blue))
+            chroma = value - min(red, min(green, blue))
+            # Measuring hues in units of the chroma leaves one division.
+            as_red = green - blue
+            as_green = blue - red + f32(2) * chroma
+            as_blue = red - green + f32(4) * chroma
+            hue = as_green if value == green else as_blue
+            hue = (as_red if value == red else hue) + sixths * chroma
+            turn = f32(6) * chroma
+            hue = hue + (turn if hue < f32(0) else f32(0))
+            hue = hue - (turn if hue > turn else f32(0))
+            new_value = min(value * brightness, f32(peak))
+            stretch = new_value * saturation / max(max(value, chroma * saturation), f32(1))
+            rounded = new_value + f32(0.5)
+            reds[x] = as_element(canvas, _channel(hue, f32(3) * chroma, chroma, rounded, stretch))
+            greens[x] = as_element(canvas, _channel(hue, f32(5) * chroma, chroma, rounded, stretch))
+            blues[x] = as_element(canvas, _channel(hue, chroma, chroma, rounded, stretch))
+
+
+@helper
+def _luma(red: float, green: float, blue: float) -> float:
+    """ITU-R BT.601."""
+    return f32(0.299) * red + f32(0.587) * green + f32(0.114) * blue
+
+
+@helper
+def _rounded(value: float, peak: int) -> int:
+    return i32(min(max(value + f32(0.5), f32(0)), f32(peak)))
+
+
+@Kernel
+def mix_levels(
+    canvas: Levels,
+    plane: int,
+    stride: int,
+    height: int,
+    width: int,
+    edges: Reals,
+    edge_count: int,
+    own: float,
+    grey: float,
+    mean: float,
+    sums: Floats,
+    first: int,
+    second: int,
+    third: int,
+    peak: Fixed,
+) -> None:
+    offset = mean * _luma(sums[0], sums[1], sums[2]) / f32(max(height * width, 1))
+    for y in rows(height):
+        start = bound(edges, edge_count, y, width, 1)
+        reds = at(canvas, y * stride + start)
+        greens = at(reds, plane)
+        blues = at(greens, plane)
+        for x in lanes(bound(edges, edge_count, y, width, -1) - start):
+            red = f32(reds[x])
+            green = f32(greens[x])
+            blue = f32(blues[x])
+            shared = grey * _luma(red, green, blue) + offset
+            reds[x] = as_element(
+                canvas, _rounded(own * (red if first == 0 else green if first == 1 else blue) + shared, peak)
+            )
+            greens[x] = as_element(
+                canvas, _rounded(own * (red if second == 0 else green if second == 1 else blue) + shared, peak)
+            )
+            blues[x] = as_element(
+                canvas, _rounded(own * (red if third == 0 else green if third == 1 else blue) + shared, peak)
+            )
+
+
+def _of(values: Column, regions: Regions) -> Column:
+    return values[..., regions.item] if isinstance(values, np.ndarray) else values
+
+
+@dataclass(frozen=True)
+class HsvShift(PixelStep):
+    hue: Column  # in turns
+    saturation: Column = 1.0
+    value: Column = 1.0
+
+    def add(self, launches: Launches, views: Sequence[Regions]) -> None:
+        for view in views:
+            shift = 6 * _of(self.hue, view), _of(self.saturation, view), _of(self.value, view)
+            view.add(launches, shift_hsv.variant(view.dtype, peak=PEAKS[view.dtype]), *shift)
+
+
+@dataclass(frozen=True)
+class LevelMix(PixelStep):
+    """Weights for a level itself, for its pixel's grey and for the region's mean grey; and the channels' new order."""
+
+    own: Column = 1.0
+    grey: Column = 0.0
+    mean: Column = None
+    order: Any = (0, 1, 2)
+
+    def add(self, launches: Launches, views: Sequence[Regions]) -> None:
+        for view in views:
+            mean, sums = 0.0, launches.constant(np.zeros, 3, np.float32)
+            if self.mean is not None:
+                mean, window = _of(self.mean, view), (view.canvas, view.height, view.width, view.stride)
+                sums = totals(launches, view.chain, *window, plane=view.plane, levels=view.dtype)
+            mix = _of(self.own, view), _of(self.grey, view), mean, sums, *_of(self.order, view)
+            view.add(launches, mix_levels.variant(view.dtype, peak=PEAKS[view.dtype]), *mix)
