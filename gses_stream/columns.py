@@ -36,7 +36,8 @@ def distinct(*columns: NDArray[Any]) -> tuple[Integers, Integers]:
     """The first row of each distinct combination of values, and each row's place among those."""
     order = np.lexsort(columns[::-1])
     ordered = np.array(columns, np.int64).take(order, axis=1)
-    is_new = np.append(True, (ordered[:, 1:] != ordered[:, :-1]).any(axis=0))
+    is_new = np.ones(len(order), bool)
+    is_new[1:] = (ordered[:, 1:] != ordered[:, :-1]).any(axis=0)
     places = np.empty_like(order)
     places[order] = is_new.cumsum() - 1
     return order[is_new], places

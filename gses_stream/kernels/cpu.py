@@ -21,7 +21,7 @@ from gses_stream.kernels.launches import Device, HostCall, Launches, Phase, addr
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 # No reordering or reciprocals: results must not depend on how a loop was vectorised.
-_OPTIONS = {"fastmath": {"nnan", "ninf", "nsz", "contract"}, "error_model": "numpy", "_nrt": False}
+_OPTIONS = {"fastmath": {"nnan", "ninf", "nsz", "contract"}, "error_model": "numpy", "_nrt": False, "no_rewrites": True}
 _WORDS = 7  # an entry's arguments
 _Entry = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * _WORDS)
 _WORK_A_THREAD = 2**18  # starting one takes about a third as long
@@ -73,7 +73,9 @@ _PRIMITIVES = {
 
 @functools.cache
 def _compile_helper(function: Any) -> Any:
-    return _inline(language.rebind(function, _PRIMITIVES, _compile_helper))
+    """One with a loop is pasted into its callers, or it would be vectorised and given machine code twice."""
+    own = language.rebind(function, _PRIMITIVES, _compile_helper)
+    return numba.njit(inline="always")(own) if "lanes" in function.__code__.co_names else _inline(own)
 
 
 @functools.cache
@@ -89,6 +91,7 @@ def _build(kernel: Kernel) -> tuple[Any, Any]:
     return _Entry(built.address), built
 
 
+@functools.cache
 def _entry_of(kernel: Kernel) -> Any:
     with _compiling:
         return _build(kernel)[0]
@@ -165,7 +168,7 @@ class Cpu(Device):
         ctypes.memmove(target, source, size)
 
     def run(self, launches: Launches) -> None:
-        scratch_bytes = max([each.scratch_bytes for phase in launches.phases for each in phase.launches], default=0)
+        scratch_bytes = launches.scratch_bytes
         arena = self._arena(launches.temporary_bytes + self._threads * scratch_bytes + entry.SCRATCH_ALIGNMENT)
         start = (address_of(arena) | entry.SCRATCH_ALIGNMENT - 1) + 1
         bases, uploads, offset = launches.pack(start)

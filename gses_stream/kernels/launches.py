@@ -24,13 +24,13 @@ _HOST_WORD = 8
 
 
 def address_of(array: Array) -> int:
-    if isinstance(array, np.ndarray):
-        return int(array.ctypes.data)
+    if isinstance(array, np.ndarray):  # NumPy's C structure starts with it, and `.ctypes` takes ten times as long
+        return ctypes.c_int64.from_address(id(array) + object.__basicsize__).value
     return int(array.data_ptr() if "torch" in sys.modules and hasattr(array, "data_ptr") else array.data.ptr)
 
 
 def largest(column: Column) -> int:
-    return int(np.maximum.reduce(column)) if isinstance(column, np.ndarray) else int(column)
+    return int(column[column.argmax()]) if isinstance(column, np.ndarray) else int(column)
 
 
 def _rows(columns: Sequence[Column]) -> Iterable[tuple[Any, ...]]:
@@ -42,7 +42,7 @@ def _packed(sizes: Column, alignment: int) -> tuple[Column, int]:
     sizes = sizes + (alignment - 1) & -alignment if alignment > 1 else sizes
     if not isinstance(sizes, np.ndarray):
         return 0, int(sizes)
-    ends = sizes.cumsum()
+    ends = np.add.accumulate(sizes)
     return ends - sizes, int(ends[-1]) if len(ends) else 0
 
 
@@ -89,6 +89,7 @@ class Launches:
         self.phases = [Phase([], [])]
         self.uploads = bytearray()
         self.temporary_bytes = self.output_bytes = 0
+        self.scratch_bytes = 0  # the most that a worker needs
         self._bases = [0, 0]  # where each buffer lies
         self._numbers: dict[Hashable, int] = {}  # of constants and `Buffer`s
 
@@ -160,7 +161,10 @@ class Launches:
             self.uploads += words.data
         else:
             return
-        scratch = sum([(size * largest(columns[at]) | SCRATCH_ALIGNMENT - 1) + 1 for at, size in kernel.scratches])
+        scratch = 0
+        for place, itemsize in kernel.scratches:
+            scratch += (itemsize * largest(columns[place]) | SCRATCH_ALIGNMENT - 1) + 1
+        self.scratch_bytes = max(self.scratch_bytes, scratch)
         self.phases[-1].launches.append(Launch(kernel, chains, count, start, scratch))
 
     def add_host_call(self, function: Callable[..., Array], chains: Column, *columns: Column) -> None:

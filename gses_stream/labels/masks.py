@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pycocotools import mask as coco_mask
 
-from gses_stream.columns import Integers, where
+from gses_stream.columns import Integers, distinct, where
 from gses_stream.geometry.maps import Map
 from gses_stream.geometry.outlines import Outlines
 from gses_stream.kernels.launches import Launches
@@ -20,14 +20,17 @@ from gses_stream.labels.spans import Spans, paint_spans, trace
 from gses_stream.render.layout import Layout, Painted
 
 
-def _stored(objects: Objects, pieces: Pieces) -> RunEdges:
+def _stored(objects: Objects, pieces: Pieces) -> tuple[NDArray[np.int32], Integers, Integers]:
+    """The edges of the objects' runs, and where each one's start and end. Mosaics show some more than once."""
+
     def read(some: Objects) -> RunEdges:
         fields = [each.segmentation for each in some.annotations]
         return segmentations.decode(fields, pieces.height[some.pieces], pieces.width[some.pieces])
 
-    parts = read_each(read, objects, pieces)
-    counts = np.concatenate([[0], *(np.diff(part.starts) for part in parts)])
-    return parts[0] if len(parts) == 1 else RunEdges(np.concatenate([part.edges for part in parts]), counts.cumsum())
+    firsts, places = distinct(pieces.samples[objects.pieces], objects.places)
+    parts = read_each(read, objects.take(firsts), pieces)
+    starts = np.concatenate([[0], *(np.diff(part.starts) for part in parts)]).cumsum()
+    return np.concatenate([part.edges for part in parts]), starts[places], starts[places + 1]
 
 
 class _Painter:
@@ -114,7 +117,7 @@ def stored_rle(mask: NDArray[np.bool_], back: Map, height: int, width: int) -> d
     left, right = (across[0], across[-1] + 1) if len(across) else (0, 0)
     edges = np.flatnonzero(np.diff(mask[:, left:right].T.ravel(), prepend=False, append=False)) + left * len(mask)
     runs, (tall, wide, _) = (
-        RunEdges(edges.astype(np.int32), np.array([0, len(edges)])),
+        (edges.astype(np.int32), np.array([0]), np.array([len(edges)])),
         (grid := np.array([[height], [width], [0]])),
     )
     column, top, bottom = trace(runs, np.array([len(mask)]), back.table(1), Outlines.of_sizes(tall, wide), grid).table.T

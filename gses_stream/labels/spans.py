@@ -11,7 +11,6 @@ from gses_stream.geometry.maps import Map, Maps
 from gses_stream.geometry.outlines import PIXEL_CENTRE, Outlines
 from gses_stream.kernels.cpu import compiled
 from gses_stream.kernels.language import Ints, Kernel, Levels, as_element, at, barrier, lanes, rows
-from gses_stream.labels.segmentations import RunEdges
 
 _TIE = 1e-6  # a centre on the border of two stored pixels takes the later one, whatever the rounding error
 
@@ -33,9 +32,9 @@ def _first_edge_after(edges: Any, low: int, high: int, position: int) -> int:
 
 
 @compiled
-def _stored_extents(edges: Any, starts: Any, heights: Any, boxes: Any) -> None:
+def _stored_extents(edges: Any, firsts: Any, ends: Any, heights: Any, boxes: Any) -> None:
     for row in range(len(heights)):
-        first, end, height = starts[row], starts[row + 1], heights[row]
+        first, end, height = firsts[row], ends[row], heights[row]
         if first < end:
             top, bottom = height, 0
             for edge in range(first, end, 2):
@@ -49,7 +48,8 @@ def _stored_extents(edges: Any, starts: Any, heights: Any, boxes: Any) -> None:
 @compiled
 def _trace(
     edges: Any,
-    starts: Any,
+    firsts: Any,
+    ends: Any,
     heights: Any,
     backs: Any,
     windows: Any,
@@ -62,7 +62,7 @@ def _trace(
     """Each pixel takes the stored one under its centre. Returns the number of spans, which `out` may not have held."""
     count, found = 0, np.empty(windows[1, 1].max() + 2, np.int64)
     for row in range(len(heights)):
-        first, end, height = starts[row], starts[row + 1], heights[row]
+        first, end, height = firsts[row], ends[row], heights[row]
         xx, xy, x0, yx, yy, y0 = (
             backs[0, row],
             backs[1, row],
@@ -127,10 +127,13 @@ def _trace(
     return count
 
 
-def trace(runs: RunEdges, heights: Integers, maps: Maps, outlines: Outlines, grids: Integers, ratio: int = 1) -> Spans:
+def trace(
+    runs: tuple[Any, Any, Any], heights: Integers, maps: Maps, outlines: Outlines, grids: Integers, ratio: int = 1
+) -> Spans:
     """Stored masks of these heights, moved and cut. A block of `ratio` pixels each way takes its middle one's value.
 
-    `grids` has the height and width in such blocks, and whether each object is to be measured.
+    `runs` has their edges, and where each one's start and end. `grids` has the height and width in such blocks,
+    and whether each object is to be measured.
     """
     count, stored = len(heights), np.zeros((2, 2, len(heights)))
     _stored_extents(*runs, heights, stored)

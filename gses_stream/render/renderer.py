@@ -37,6 +37,8 @@ def _paint_pieces(launches: Launches, regions: Regions, images: Images, pieces: 
     antialiased, images = pieces.antialiased, images._replace(chain=regions.chain)
     if (is_warped := _needs_warp(pieces)) is not None:
         warped, others = where(is_warped), where(~is_warped)
+        if not len(others):
+            return warp(launches, regions, images)
         warp(launches, regions.take(warped), images.take(warped))
         regions, images, antialiased = regions.take(others), images.take(others), antialiased[others]
     if len(turned := where(regions.maps[0, 1])):
