@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gses_stream import columns, limits
+from gses_stream import columns, limits, options
 from gses_stream.columns import Integers, where
 from gses_stream.errors import OptionError
-from gses_stream.frames import Window
 from gses_stream.geometry.maps import Map, Maps, then
 from gses_stream.geometry.outlines import Outlines, Reals, with_edges
 from gses_stream.kernels.launches import Launches
@@ -107,7 +106,11 @@ class Scenes(NamedTuple):
         return ~np.isin(objects, self.dropped, kind="sort") if len(self.dropped) else True
 
     def _each(self, value: Any) -> Integers:
-        return value if isinstance(value, np.ndarray) else np.full(len(self.height), value)
+        """Kernels trust these sides, so they are checked here."""
+        sides = value if isinstance(value, np.ndarray) else np.full(len(self.height), value)
+        if sides.dtype.kind not in "iu" or sides.shape != self.height.shape or sides[sides.argmin()] < 1:
+            raise OptionError(f"an operator must give each canvas whole sides of at least 1, not {value!r}")
+        return sides.astype(np.int64, copy=False)
 
     def take(self, rows: Integers) -> "Scenes":
         """`rows` are in rising order."""
@@ -149,8 +152,14 @@ class Scenes(NamedTuple):
         scenes = self._moved(move, height, width, cuts=True)
         return scenes if fill is None else scenes.with_backdrop(fill)
 
-    def cropped(self, window: Window, fill: Colour | None = None) -> "Scenes":
-        return self.framed(Map(x0=-window.left, y0=-window.top), window.height, window.width, fill)
+    def cropped(self, window: tuple[Any, Any, Any, Any], fill: int | Colour | None = None) -> "Scenes":
+        """A window that reaches past the canvas needs a `fill`."""
+        top, left, height, width = window
+        if fill is None and np.count_nonzero(
+            (np.minimum(top, left) < 0) | (top + height > self.height) | (left + width > self.width)
+        ):
+            raise OptionError("an operator's window reaches past the canvas, so it needs a fill")
+        return self.framed(Map(x0=-left, y0=-top), height, width, None if fill is None else options.colour(fill))
 
     def letterboxed(self, side: int) -> "Scenes":
         height, width = fitting(self.height, self.width, side)
