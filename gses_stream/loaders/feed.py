@@ -68,7 +68,7 @@ class Feed(Generic[AnySample]):
             if self._read_ahead:
                 self._read_ahead.pass_by(step)
             steps.append(step)
-            ends_epoch, singles = not step.following.delivered, singles - 1
+            ends_epoch, singles = step.is_last, singles - 1
             del step  # it holds its epoch's order, and the next epoch's may be built soon
             if ends_epoch or singles >= 0 or len(steps) >= min(self._most_steps, _ENOUGH_BYTES / step_bytes):
                 self._data.check_index()

@@ -53,6 +53,7 @@ class Step(NamedTuple):
     start: int  # the entries that were delivered before it
     following: Position
     epoch: "Epoch"
+    is_last: bool  # this rank's, of the epoch. In evaluation other ranks may have one more.
 
 
 def rarest_classes(
@@ -243,6 +244,6 @@ class Share:
                     # In evaluation the other ranks may have a step left, and a state speaks for them too.
                     following = Position(number, delivered) if delivered < len(self.plan) else Position(number + 1, 0)
                     own = Entries._make([column[first : first + self.batch_size] for column in entries])
-                    yield Step(own, before, following, epoch)
+                    yield Step(own, before, following, epoch, not remaining and first + self.batch_size >= len(run))
             number, delivered = number + 1, 0
             del epoch  # before the next is built, since each takes some bytes for every sample
