@@ -81,7 +81,7 @@ def _brightest(launches: Launches, group: Group) -> Column:
 
 @helper
 def _gain(brightest: Floats, strength: float) -> float:
-    level: float = max(brightest[0], brightest[1], brightest[2])
+    level = f32(max(brightest[0], brightest[1], brightest[2]))
     return level / (level + f32(255) * strength)
 
 
