@@ -78,7 +78,10 @@ def _apply_on(device: Device, change: Change, levels: type, arrays: Sequence[Arr
     change(launches, empty, *[_as_rgb(launches, each, levels) for each in arrays])
     launches.run()
     (result,), channels = results, tuple(arrays[0].shape[2:])
-    return result if channels == (3,) else result[:, :, 1].flatten().reshape(*result.shape[:2], *channels)
+    if channels == (3,):
+        return result
+    green = result[:, :, 1].reshape(*result.shape[:2], *channels)
+    return green.contiguous() if hasattr(green, "contiguous") else green.copy()
 
 
 def apply_to_arrays(change: Change, depths: Depths, *images: Any) -> Any:
