@@ -32,7 +32,8 @@ class LoaderGpu(TorchGpu):
         return done  # type: ignore[no-any-return]
 
     def wait(self, done: torch.cuda.Event) -> None:
-        done.synchronize()
+        with torch.cuda.device(self.place):  # the trainer's thread may have chosen none
+            done.synchronize()
 
     def tensor(self, memory: Array) -> torch.Tensor:
         """It is kept from reuse until the caller's stream is done with it."""
