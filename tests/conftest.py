@@ -41,6 +41,21 @@ def device(request):
     return request.param
 
 
+@pytest.fixture
+def host_cuda(monkeypatch):
+    """For this test, "cuda" is the host. Gives the record of what the driver was asked for."""
+    import host_cuda
+
+    return host_cuda.install(monkeypatch)
+
+
+@pytest.fixture(params=["host", pytest.param("real", marks=pytest.mark.gpu)])
+def any_gpu(request):
+    """The test runs on the host's stand-in, and again on a GPU if there is one."""
+    if request.param == "host":
+        request.getfixturevalue("host_cuda")
+
+
 @pytest.fixture(scope="session")
 def photo():
     image = np.ascontiguousarray(skimage.data.chelsea())

@@ -1,36 +1,23 @@
-"""What can be shown about the GPU kernels without a GPU."""
-
-import importlib
-import pkgutil
+"""What can be shown about the GPU's kernels without a GPU."""
 
 import numpy as np
 import pytest
 from block_simulator import BlockSimulator
+from every_kernel import KERNELS, VARIANTS
 from scipy import special
+from workloads import WORKLOADS, check
 
-import gses_stream as gs
-from gses_stream import augment, distortions
-from gses_stream.augment import geometry, interleaving
-from gses_stream.augment.mutation import Mutation
-from gses_stream.distortions import SAMPLERS, VERSIONS
-from gses_stream.frames import Orientation
 from gses_stream.kernels import draws
-from gses_stream.kernels.cpu import CPU
-from gses_stream.kernels.language import Bytes, Kernel, Levels, lanes
-
-KERNELS = {
-    name: value
-    for package in (augment, distortions)
-    for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}.")
-    for name, value in vars(importlib.import_module(module.name)).items()
-    if isinstance(value, Kernel)
-}
-DEEP, FLOATS = np.empty(0, np.uint16), np.empty(0, np.float32)
-KERNELS |= {f"{name}, 16 bits": each.for_levels_of(DEEP) for name, each in KERNELS.items() if Levels in each.parameters}
-KERNELS |= {f"{name}, floats": KERNELS[name].for_levels_of(FLOATS) for name in ("write_planes", "write_stack")}
+from gses_stream.kernels.language import Bytes, IntScratch, Kernel, barrier, lanes, rows, u8
+from gses_stream.kernels.launches import Launches
 
 
-@pytest.mark.parametrize("name", KERNELS)
+def test_kernels_are_found_in_every_folder():
+    folders = {each.function.__module__.split(".")[1] for each in KERNELS.values()}
+    assert folders >= {"distortions", "kernels", "labels", "render"}
+
+
+@pytest.mark.parametrize("name", VARIANTS)
 def test_compiles_to_a_cubin(name, monkeypatch):
     """Follows CuPy's own path up to the point where it would load the cubin into a driver."""
     from cupy.cuda import compiler
@@ -53,85 +40,107 @@ def test_compiles_to_a_cubin(name, monkeypatch):
     monkeypatch.setattr(compiler, "_get_arch", lambda: "90")
     monkeypatch.setattr(compiler, "_get_arch_for_options_for_nvrtc", lambda arch=None: ("-arch=sm_90", "cubin"))
     monkeypatch.setattr(compiler.function, "Module", Module)
-    kernel, name = KERNELS[name], name.partition(",")[0]
+    kernel, name = VARIANTS[name], name.partition("-")[0]
     assert gpu.build(kernel) == name
     (cubin,) = loaded
     assert cubin.startswith(b"\x7fELF")
     assert f".text.{name}".encode() in cubin
 
 
-@pytest.mark.parametrize("name", gs.DISTORTIONS)
-@pytest.mark.parametrize(("height", "width", "severity"), [(1, 1, 5), (2, 7, 4), (7, 1, 2), (9, 6, 1), (4, 5, 3)])
-def test_blocks_of_threads_agree_with_the_cpu(name, height, width, severity):
-    image = np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8)
-    mutation, simulator = Mutation(name, severity, 0.75, 1.0, key=5), BlockSimulator()
-    result = mutation.apply(simulator, image)
-    assert simulator.fully_written(result)
-    assert np.abs(result.astype(int) - mutation.apply(CPU, image)).max() <= 1
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_blocks_of_threads_agree_with_the_cpu(name, monkeypatch):
+    check(name, BlockSimulator(monkeypatch), 6)
 
 
-@pytest.mark.parametrize("name", [name for name in VERSIONS if VERSIONS[name] is not SAMPLERS[name]])
+def racing(values: Bytes, room: IntScratch) -> None:
+    for _ in rows(1):
+        for j in lanes(3):
+            room[j] = 1
+        barrier()
+        for j in lanes(3):
+            room[j] = room[2 - j]
+
+
+def racing_blocks(values: Bytes, room: IntScratch) -> None:
+    for j in lanes(3):
+        values[j] = 1
+
+
+def overrunning(values: Bytes, room: IntScratch) -> None:
+    for _ in rows(1):
+        for j in lanes(7):
+            values[j] = 1
+
+
+def overrunning_scratch(values: Bytes, room: IntScratch) -> None:
+    for j in lanes(4):
+        room[j] = 1
+
+
+def reading_blanks(values: Bytes, room: IntScratch) -> None:
+    for _ in rows(1):
+        for j in lanes(6):
+            values[j] += 1
+
+
+def reading_an_earlier_row(values: Bytes, room: IntScratch, is_early: int) -> None:
+    for j in lanes(3):
+        room[j] = 1 if is_early else room[j]
+
+
+def sharing_between_rows(values: Bytes, room: IntScratch, shared: Bytes) -> None:
+    for _ in rows(1):
+        for j in lanes(3):
+            shared[j] = 1
+
+
 @pytest.mark.parametrize(
-    ("height", "width", "severity"), [(1, 1, 5), (2, 7, 4), (7, 1, 2), (9, 6, 1), (8, 7, 3), (1, 261, 1)]
+    ("fault", "message"),
+    [
+        (racing, "race"),
+        (racing_blocks, "race"),
+        (sharing_between_rows, "race"),
+        (overrunning, "outside"),
+        (overrunning_scratch, "outside"),
+        (reading_blanks, "never"),
+        (reading_an_earlier_row, "never"),
+    ],
 )
-def test_blocks_of_threads_make_the_cpus_versions(name, height, width, severity):
-    image, simulator = np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8), BlockSimulator()
-    result = VERSIONS[name](simulator, image, severity, 2**63 + width)
-    assert simulator.fully_written(result)
-    assert np.abs(result.astype(int) - VERSIONS[name](CPU, image, severity, 2**63 + width)).max() <= 1
-
-
-@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
-@pytest.mark.parametrize(("height", "width", "size"), [(1, 1, 4), (5, 8, 8), (9, 4, 5), (3, 5, 11)])
-@pytest.mark.parametrize("mirrored", [False, True])
-def test_blocks_of_threads_place_images_as_the_cpu_does(dtype, height, width, size, mirrored):
-    image = np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8)
-    placement, simulator = geometry.letterbox(height, width, size, mirrored), BlockSimulator()
-    canvas, expected = simulator.xp.empty(3 * size * size, dtype), np.empty(3 * size * size, dtype)
-    geometry.place(simulator, image, placement, canvas)
-    geometry.place(CPU, image, placement, expected)
-    assert simulator.fully_written(canvas)
-    assert np.abs(canvas.astype(float) - expected).max() <= (1 if dtype is np.uint8 else 1.01 / 255)
-
-
-@pytest.mark.parametrize("exif", range(1, 9))
-@pytest.mark.parametrize("shape", [(4, 5, 3), (1, 3, 3), (3, 1, 3)])
-def test_blocks_of_threads_turn_and_interleave_as_numpy_does(exif, shape):
-    image, orientation = np.random.default_rng(0).integers(0, 2**16, shape, np.uint16), Orientation.of_exif(exif)
-    for device in (BlockSimulator(), CPU):
-        np.testing.assert_array_equal(interleaving.reoriented(orientation, device, image), orientation.view(image))
-        np.testing.assert_array_equal(interleaving.interleaved(device, image.transpose(2, 0, 1).copy()), image)
-
-
-def racing(values: Bytes) -> None:
-    for j in lanes(3):
-        values[j] = 1
-    for j in lanes(3):
-        values[3 + j] = values[2 - j]
-
-
-def overrunning(values: Bytes) -> None:
-    for j in lanes(7):
-        values[j] = 1
-
-
-def reading_blanks(values: Bytes) -> None:
-    for j in lanes(6):
-        values[j] += 1
-
-
-@pytest.mark.parametrize(("fault", "message"), [(racing, "race"), (overrunning, "outside"), (reading_blanks, "never")])
-def test_the_simulator_finds_faults(fault, message):
-    simulator = BlockSimulator()
-    values = np.zeros(6, np.uint8) if fault is racing else simulator.xp.empty(6, np.uint8)
+def test_the_simulator_finds_faults(fault, message, monkeypatch):
+    launches, chains = Launches(BlockSimulator(monkeypatch)), np.arange(3)
+    more = {reading_an_earlier_row: [chains < 2], sharing_between_rows: [launches.temporary(3)]}.get(fault, [])
+    launches.add(Kernel(fault), chains, launches.temporary(np.full(3, 6)), 3, *more)
     with pytest.raises(AssertionError, match=message):
-        simulator.run(Kernel(fault), 1, values)
+        launches.run()
 
 
-def test_a_wrong_array_never_reaches_compiled_code():
-    for wrong in (np.zeros(6, np.int32), np.zeros(12, np.uint8)[::2]):
-        with pytest.raises(TypeError, match="contiguous uint8"):
-            CPU.run(Kernel(overrunning), 1, wrong)
+def overflowing(values: Bytes, large: int) -> None:
+    values[0] = u8(large * large // 3)
+
+
+def parting(values: Bytes, large: int) -> None:
+    for _ in lanes(1):
+        barrier()
+
+
+@pytest.mark.parametrize(("fault", "message"), [(overflowing, "UBSan"), (parting, "different barriers")])
+def test_the_stand_in_finds_faults(fault, message, host_cuda, monkeypatch):
+    from gses_stream.kernels.gpu import Gpu
+
+    monkeypatch.setitem(VARIANTS, fault.__name__, None)
+    launches = Launches(Gpu(0))
+    launches.add(Kernel(fault), 0, launches.temporary(1), 2**20)
+    with pytest.raises(AssertionError, match=message):
+        launches.run()
+
+
+def test_the_stand_in_refuses_the_hosts_memory(host_cuda):
+    from gses_stream.kernels.gpu import Gpu
+
+    launches, values = Launches(Gpu(0)), np.zeros(1, np.int64)
+    launches.add(KERNELS["mark_image"], 0, launches.existing(values), 1, 1, 1, 1)
+    with pytest.raises(AssertionError, match="host's memory"):
+        launches.run()
 
 
 def test_normal_draws_follow_the_quantile_function():

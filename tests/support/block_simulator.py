@@ -1,124 +1,194 @@
-"""Runs kernels as plain Python with a GPU's blocks and threads, and watches every memory access.
+"""Runs launches as plain Python with a GPU's blocks and threads, and watches every memory access.
 
-It fails on an index out of bounds, a read of memory that nothing wrote, and a race: two threads
-at one address, one of them writing, with no barrier between them.
+It fails on an index outside the array that a pointer came from, a read of memory that nothing wrote, and a race: two
+threads at one address, one of them writing, with no barrier between them. All rows of a table run at once on a GPU.
 """
 
+import bisect
+import ctypes
 import functools
+import inspect
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
 import numpy as np
 
-from gses_stream.kernels import language
-from gses_stream.kernels.device import Device
+from gses_stream.kernels import entry, language
+from gses_stream.kernels.launches import Device, Launches, address_of
 
-BLOCKS, THREADS = 2, 3
+ACROSS, DOWN, THREADS = 2, 2, 3
 here = threading.local()
 
 
-class Memory:
-    def __init__(self, array, written):
-        self.values, self.written = array.reshape(-1), written
-        self.accesses = {}
+class Extent:
+    """An array. `written` has a mark for each byte, or is None if kernels may only read."""
 
-    def touch(self, index, writes):
-        assert 0 <= index < len(self.values), f"index {index} is outside an array of {len(self.values)}"
-        mine = (here.block, here.thread, here.phase, writes)
-        earlier = self.accesses.setdefault(index, set())
-        earlier.add(mine)
-        for block, thread, phase, wrote in tuple(earlier):
-            unordered = block != here.block or (thread != here.thread and phase == here.phase)
-            assert not (unordered and (writes or wrote)), f"a race at index {index}"
+    def __init__(self, start, size, written=None):
+        self.start, self.size, self.written = start, size, written
+        self.bytes = np.frombuffer((ctypes.c_uint8 * size).from_address(start), np.uint8)
+
+
+def _touch(address, writes):
+    block, thread, phase = mine = here.place
+    readers, writers = here.accesses.setdefault(address, (set(), set()))
+    (writers if writes else readers).add(mine)
+    for other_block, other_thread, other_phase in (*writers, *readers) if writes else tuple(writers):
+        assert other_block == block and (other_thread == thread or other_phase != phase), "a race"
 
 
 class Pointer:
-    def __init__(self, memory, offset=0):
-        self.memory, self.offset = memory, offset
+    def __init__(self, extent, values, offset):
+        self.extent, self.values, self.offset = extent, values, offset
 
     def __getitem__(self, index):
-        place = self.offset + int(index)
-        self.memory.touch(place, writes=False)
-        assert self.memory.written is None or self.memory.written[place], f"index {place} was never written"
-        return self.memory.values[place]
+        place, extent, size = self.offset + int(index), self.extent, self.values.itemsize
+        assert 0 <= place < len(self.values), f"index {place} is outside an array of {len(self.values)}"
+        if extent.written is not None:
+            _touch(extent.start + place * size, writes=False)
+            assert extent.written[place * size], f"index {place} was never written"
+        return self.values[place]
 
     def __setitem__(self, index, value):
-        place = self.offset + int(index)
-        self.memory.touch(place, writes=True)
-        self.memory.values[place] = value
-        if self.memory.written is not None:
-            self.memory.written[place] = True
+        place, extent, size = self.offset + int(index), self.extent, self.values.itemsize
+        assert 0 <= place < len(self.values), f"index {place} is outside an array of {len(self.values)}"
+        assert extent.written is not None, "a write to an upload or a constant"
+        _touch(extent.start + place * size, writes=True)
+        self.values[place] = value
+        extent.written[place * size : (place + 1) * size] = b"\1" * size
 
 
-def barrier():
-    here.barrier.wait()
-    here.phase += 1
+def _pointer_maker(element):
+    size = np.dtype(element).itemsize
+
+    def make(address):
+        assert address % size == 0, "a pointer is misaligned"
+        extent = here.extent_at(int(address))
+        return Pointer(
+            extent, extent.bytes[: extent.size // size * size].view(element), (address - extent.start) // size
+        )
+
+    return functools.partial(make)  # `rebind` would take a plain function for a primitive
+
+
+def _barrier():
+    here.meeting.wait()
+    block, thread, phase = here.place
+    here.place = block, thread, phase + 1
+
+
+def _items(first, last):
+    for item in range(first + here.place[0] // ACROSS, last, DOWN):
+        here.item = item
+        yield item
 
 
 PRIMITIVES = {
-    language.rows: lambda count: range(here.block, count, here.blocks),
-    language.lanes: lambda count: range(here.thread, count, THREADS),
-    language.worker: lambda: here.block,
-    language.barrier: barrier,
-    language.at: lambda pointer, offset: Pointer(pointer.memory, pointer.offset + int(offset)),
+    language.rows: lambda count: range(here.place[0] % ACROSS, count, ACROSS),
+    language.lanes: lambda count: range(here.place[1], count, THREADS),
+    language.barrier: _barrier,
+    language.at: lambda pointer, offset: Pointer(pointer.extent, pointer.values, pointer.offset + int(offset)),
+    language.as_element: lambda pointer, value: pointer.values.dtype.type(value),
     language.sqrt: np.sqrt,
+    entry.items: _items,
+    entry.worker: lambda: here.place[0],
 }
 
 
 @functools.cache
-def simulated(function):
-    return language.rebind(function, PRIMITIVES, simulated)
+def _simulated(function):
+    return language.rebind(function, PRIMITIVES, _simulated)
+
+
+@functools.cache
+def _entry(kernel):
+    code = compile(entry.entry_tree(kernel), inspect.getfile(kernel.function), "exec")
+    return _simulated(entry.entry_function(kernel, code, int, _pointer_maker))
 
 
 class BlockSimulator(Device):
     is_gpu = True
 
-    def __init__(self):
-        super().__init__()
-        self._blank = {}
-        self.xp = SimpleNamespace(**vars(np) | {"empty": self._empty})
-        self.xp.empty_like = lambda array: self._empty(array.shape, array.dtype)
+    def __init__(self, monkeypatch):
+        """It watches `Launches` to learn where each array within a buffer ends."""
+        self.kernels = []
+        self._arrays = []  # each with its address in a table, its size, and whether kernels may write to it
+        self._marks = {}  # for each allocation, by its address
+        self._constants = []
+        temporary, upload, output = Launches.temporary, Launches.upload, Launches.output
 
-    def _empty(self, shape, dtype):
-        array = np.zeros(shape, dtype)
-        self._blank[id(array)] = array, np.zeros(array.size, bool)
-        return array
+        def noted(launches, addresses, sizes, is_writable):
+            if launches.device is self:
+                self._arrays += [(int(at), int(size), is_writable) for at, size in np.broadcast(addresses, sizes)]
+            return addresses
 
-    def fully_written(self, array):
-        return self._blank[id(array)][1].all()
+        def noted_output(launches, sizes, zeroed=False):
+            buffer, addresses = output(launches, sizes, zeroed)
+            return buffer, noted(launches, addresses, sizes, True)
 
-    def finish(self):
-        pass
+        monkeypatch.setattr(Launches, "temporary", lambda own, sizes: noted(own, temporary(own, sizes), sizes, True))
+        monkeypatch.setattr(Launches, "upload", lambda own, each: noted(own, upload(own, each), each.nbytes, False))
+        monkeypatch.setattr(Launches, "output", noted_output)
 
-    def _workers(self, row_count):
-        return min(row_count, BLOCKS)
+    def allocate(self, size, zeroed=False):
+        memory = np.zeros(size, np.uint8)
+        self._marks[address_of(memory)] = memoryview(bytearray([zeroed]) * size)
+        return memory
 
-    def _argument(self, parameter, value):
-        if isinstance(value, np.ndarray):
-            return Pointer(Memory(value, self._blank.get(id(value), (None, None))[1]))
-        return {int: int, float: np.float32, language.Key: np.uint64}[parameter](value)
+    def constant(self, build, arguments):
+        self._constants.append(values := np.ascontiguousarray(build(*arguments)))
+        return address_of(values)
 
-    def _prepare(self, kernel):
-        def launch(row_count, args):
-            arguments = [self._argument(*pair) for pair in zip(kernel.parameters, args, strict=True)]
+    def copy(self, target, source, size):
+        assert all(self._marks[source][:size]), "some of a result was never written"
+        ctypes.memmove(target, source, size)
 
-            def run(block, thread, meeting):
-                vars(here).update(block=block, blocks=self._workers(row_count), thread=thread, phase=0, barrier=meeting)
-                try:
-                    with np.errstate(over="ignore"):
-                        simulated(kernel.function)(*arguments)
-                except threading.BrokenBarrierError:
-                    return None
-                except BaseException:
-                    meeting.abort()
-                    raise
-                return here.phase
+    def run(self, launches):
+        arena = self.allocate(launches.temporary_bytes + 1)
+        bases, uploads, offset = launches.pack(address_of(arena))
+        extents = [Extent(address_of(each), each.nbytes) for each in self._constants]
+        for address, size, is_writable in self._arrays:
+            base, start = bases[address >> entry.OFFSET_BITS], address % 2**entry.OFFSET_BITS
+            extents.append(Extent(base + start, size, self._marks[base][start : start + size] if is_writable else None))
+        self._arrays = []
+        extents.append(Extent(uploads + offset, 8 * len(bases)))
+        for phase in launches.phases:
+            for launch in phase.launches:
+                self._launch(launch, uploads + launch.table, uploads + offset, extents)
 
-            for block in range(self._workers(row_count)):
+    def _launch(self, launch, table, bases, extents):
+        kernel, count, accesses = launch.kernel, launch.length, {}
+        self.kernels.append(kernel)
+        words = Extent(table, count * kernel.row.size)
+        extents = sorted([*extents, words], key=lambda each: (each.start, each.size))
+        starts, lengths = [each.start for each in extents], words.bytes.view(np.int64).reshape(-1, count)
+        scratch = np.zeros(ACROSS * DOWN * launch.scratch_bytes, np.uint8)
+        first, rooms = address_of(scratch), {}
+        # Each row has marks of its own, so that what an earlier row left counts as unwritten.
+        for block, row in np.ndindex(ACROSS * DOWN, count):
+            start = first + block * launch.scratch_bytes
+            for column, size in kernel.scratches:
+                size *= int(lengths[column, row])
+                rooms[block, row, start] = Extent(start, size, bytearray(size))
+                start += (size | entry.SCRATCH_ALIGNMENT - 1) + 1
+            assert start <= first + (block + 1) * launch.scratch_bytes, "a block's scratch reaches into the next"
+
+        def extent_at(address):
+            return rooms.get((here.place[0], here.item, address)) or extents[bisect.bisect(starts, address) - 1]
+
+        def run(block, thread, meeting):
+            vars(here).update(place=(block, thread, 0), item=0, meeting=meeting, accesses=accesses, extent_at=extent_at)
+            try:
+                with np.errstate(over="ignore"):
+                    _entry(kernel)(table, count, 0, count, bases, first, launch.scratch_bytes)
+            except threading.BrokenBarrierError:
+                return None
+            except BaseException:
+                meeting.abort()
+                raise
+            return here.place[2]
+
+        with ThreadPoolExecutor(THREADS) as pool:
+            for block in range(ACROSS * DOWN):
                 meeting = threading.Barrier(THREADS, timeout=60)
-                with ThreadPoolExecutor(THREADS) as pool:
-                    phases = set(pool.map(run, [block] * THREADS, range(THREADS), [meeting] * THREADS))
-                assert None not in phases and len(phases) == 1, "the threads passed different barriers"
-
-        return launch
+                ends = set(pool.map(run, [block] * THREADS, range(THREADS), [meeting] * THREADS))
+                assert None not in ends and len(ends) == 1, "the threads passed different barriers"
