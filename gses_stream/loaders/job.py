@@ -101,7 +101,7 @@ class Job(Generic[AnySample]):
             if image.shape != [*size, 3]:
                 raise self.fault(place, f"it decodes to {tuple(image.shape)}, not to its indexed size")
         self._done = self._device.render(self._launches, [image.address for image in images], stream)
-        del self._launches, self._reading, self.encoded  # they hold files, and other jobs' images
+        del self._launches
 
     @property
     def has_batches(self) -> bool:
@@ -111,5 +111,7 @@ class Job(Generic[AnySample]):
         """The batch, its records, and the position after it."""
         if len(self._batches) == self.step_count:
             self._device.wait(self._done)
+            # They hold files, and other jobs' images. Not sooner: if decoding fails, `render` gets the next job's.
+            del self._reading, self.encoded
         following, rendered = self._batches.popleft()
         return self._spec.collate(rendered), rendered.samples, following
