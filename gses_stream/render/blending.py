@@ -111,6 +111,8 @@ def blend_patches(
     """Mix each pixel with the mean of the other image over its area. Where patches overlap, the later beta holds."""
     growth = xx * yy - xy * yx
     area = f32(row_span) * f32(column_span)
+    # After a resize a side may run through pixels' centres. The nudge decides those as `Outlines.pixels` does.
+    half = f32(0.5) if elliptic else f32(0.5005)
     for window_y in rows(height):
         y = top + window_y
         start = left + bound(edges, edge_count, window_y, width, 1)
@@ -124,7 +126,7 @@ def blend_patches(
             half_width = f32(patch[3]) / f32(2)
             middle_y = f32(patch[0]) + half_height
             middle_x = f32(patch[1]) + half_width
-            down = f32(y) + f32(0.5) - (yx * middle_x + yy * middle_y + y0)
+            down = f32(y) + half - (yx * middle_x + yy * middle_y + y0)
             if number >= 0 and max(down, -down) >= _reach(yx, yy, half_width, half_height):
                 continue
             barrier()
@@ -139,7 +141,7 @@ def blend_patches(
             high = max(high, last)
             share = f32(f64(1) - patch[4] if inverted else patch[4])
             for x in lanes(last - first if number >= 0 else 0):
-                across = f32(first + x) + f32(0.5) - centre
+                across = f32(first + x) + half - centre
                 u = (yy * across - xy * down) / (growth * half_width)
                 v = (xx * down - yx * across) / (growth * half_height)
                 if (u * u + v * v if elliptic else max(u * u, v * v)) <= f32(1):
