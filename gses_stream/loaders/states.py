@@ -86,10 +86,11 @@ def _differences(name: str, saved: Any, now: Any) -> Iterator[str]:
     described = _as_json(now)
     if isinstance(now, Operator) and isinstance(saved, dict) and saved.get(_KIND) == described[_KIND]:
         for field in dataclasses.fields(now):
-            if field.init and field.name not in saved and field.default is not dataclasses.MISSING:
-                saved = saved | {
-                    field.name: _as_json(getattr(dataclasses.replace(now, **{field.name: field.default}), field.name))
-                }
+            if field.init and field.name not in saved:
+                default = field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
+                if default is not dataclasses.MISSING:
+                    settled = getattr(dataclasses.replace(now, **{field.name: default}), field.name)
+                    saved = saved | {field.name: _as_json(settled)}
         for key in (saved | described).keys() - {_KIND}:
             yield from _differences(f"{described[_KIND]}.{key}", saved.get(key), getattr(now, key, None))
     elif isinstance(saved, list) and isinstance(now, tuple | list) and (_kinds(saved) or _kinds(described)):
@@ -112,7 +113,7 @@ def load(
         earlier = upgraded(_as_json(saved.settings))
     except OptionError:
         raise
-    except (ValueError, SyntaxError, TypeError) as error:
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError) as error:  # the last two from deep nesting
         raise OptionError(f"this is not a loader's state: {error}") from error
     differences = [*_differences("the recipe", earlier.pop("operators"), _in_state_order(operators))]
     for name in settings | earlier:
