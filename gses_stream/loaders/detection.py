@@ -215,9 +215,11 @@ class DetectionLoader(Loader[DetectionSample]):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Continue from a state, with any number of ranks and any batch size. This loader's `stop_mixing` stands."""
+        stops = state.get("mixing_stops") if isinstance(state, Mapping) else None
+        stops = None if stops is None else options.whole("the state's mixing_stops", stops, 0, 2**63)
         super().load_state_dict(state)
-        if self._mixing_stops is None and state.get("mixing_stops") is not None:
-            self.stop_mixing(state["mixing_stops"])
+        if self._mixing_stops is None and stops is not None:
+            self.stop_mixing(stops)
 
     def to_coco(
         self, predictions: Sequence[Prediction], samples: Sequence[DetectionSample] | None = None
