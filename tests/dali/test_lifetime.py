@@ -47,10 +47,10 @@ started()
 wait_for_no_threads()
 """,
     "collected on DALI's thread": """
-from gses_stream.loaders import memory
+from gses_stream.loaders.job import Job
 gc.disable()
-take = memory.Spares.take
-memory.Spares.take = lambda *args: (gc.collect(), take(*args))[1]
+render = Job.render
+Job.render = lambda *args: (gc.collect(), render(*args))[1]
 for _ in range(5):
     loader = started()
     loader.cycle = loader
@@ -61,11 +61,11 @@ wait_for_no_threads()
     "a user's pipeline collected on DALI's thread": """
 import numpy as np
 from nvidia.dali import Pipeline, fn
-from gses_stream.dali import nodes
+from gses_stream.kernels.launches import Launches
 gc.disable()
 dropped = threading.Semaphore(1)
-spread = nodes.run_tasks
-nodes.run_tasks = lambda *args: (dropped.acquire(timeout=20), gc.collect(), spread(*args))
+run = Launches.run
+Launches.run = lambda *args: (dropped.acquire(timeout=20), gc.collect(), run(*args))
 pipeline = Pipeline(2, 2, None)
 with pipeline:
     pipeline.set_outputs(gs.dali.gses(fn.external_source(lambda: [np.zeros((4, 4, 3), np.uint8)] * 2), p=1))

@@ -1,5 +1,6 @@
-"""The plain distortions match imagecorruptions, and reach no further than `REACH` says."""
+"""The plain distortions match imagecorruptions, and reach no further than their records say."""
 
+import functools
 import itertools
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import imagecorruptions
 import numpy as np
 import pytest
 import torch
+from direct import distorted
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from imagecorruptions import corruptions
@@ -17,10 +19,15 @@ from scipy import special
 
 import gses_stream as gs
 from gses_stream import keys
-from gses_stream.distortions import REACH, SAMPLERS, SEVERITIES, VERSIONS, frost, tables
+from gses_stream.distortions import frost, tables
+from gses_stream.distortions.catalogue import BY_NAME
+from gses_stream.distortions.record import SEVERITIES
 from gses_stream.kernels import draws
-from gses_stream.kernels.cpu import CPU
 
+RECORDS = [BY_NAME[name] for name in gs.DISTORTIONS]
+REACH = {each.name: each.reach for each in RECORDS if each.reach is not None}
+SAMPLERS = {each.name: functools.partial(distorted, each.sample) for each in RECORDS}
+VERSIONS = {each.name: functools.partial(distorted, each.version or each.sample) for each in RECORDS}
 DETERMINISTIC = ("defocus_blur", "zoom_blur", "brightness", "contrast", "pixelate", "jpeg_compression")
 RANDOM = [name for name in gs.DISTORTIONS if name not in DETERMINISTIC]
 COHERENT = [name for name in RANDOM if "noise" not in name]
@@ -42,7 +49,7 @@ def speckles(height, width, seed=0):
 
 
 def stack_of(function, image, severity, first_seed=0):
-    return np.stack([function(CPU, image, severity, keys.derive(first_seed + seed)) for seed in range(DRAWS)])
+    return np.stack([function(image, severity, keys.derive(first_seed + seed)) for seed in range(DRAWS)])
 
 
 def reference_stack(image, name, severity):
@@ -120,7 +127,7 @@ def error_given_the_same_draws(monkeypatch, image, name, severity, key=KEY, **sc
     for function, script in scripts.items():
         monkeypatch.setattr(np.random, function, script)
     expected = imagecorruptions.corrupt(image, severity, name, **{"seed": 0} if name == "glass_blur" else {})
-    return np.abs(VERSIONS[name](CPU, image, severity, key).astype(int) - expected)
+    return np.abs(VERSIONS[name](image, severity, key).astype(int) - expected)
 
 
 @every_severity
@@ -203,7 +210,8 @@ def test_glass_blur_is_the_references_sweeps(photo, monkeypatch, severity, step,
 
 
 def test_every_distortion_has_a_version_and_only_local_ones_a_reach():
-    assert tuple(VERSIONS) == gs.DISTORTIONS
+    assert tuple(VERSIONS) == gs.DISTORTIONS and all(each.sample for each in RECORDS)
+    assert [each.name for each in RECORDS if each.version] == COHERENT
     assert VERSIONS.keys() - REACH.keys() == {
         "zoom_blur",
         "snow",
@@ -224,7 +232,7 @@ def through_window(function, image, crop, reach, severity, key):
     inside = tuple(
         slice(span.start - outer.start, span.stop - outer.start) for span, outer in zip(crop, window, strict=True)
     )
-    return function(CPU, np.ascontiguousarray(image[window]), severity, key)[inside]
+    return function(np.ascontiguousarray(image[window]), severity, key)[inside]
 
 
 @pytest.mark.parametrize("name", [name for name in REACH if name in DETERMINISTIC or name == "motion_blur"])
@@ -233,7 +241,7 @@ def through_window(function, image, crop, reach, severity, key):
 def test_a_window_gives_the_same_pixels_as_the_whole_image(name, top, left, tall, wide, severity):
     image, crop, key = speckles(131, 117), np.s_[top : top + tall, left : left + wide], top * left
     windowed = through_window(VERSIONS[name], image, crop, REACH[name], severity, key)
-    np.testing.assert_array_equal(windowed, VERSIONS[name](CPU, image, severity, key)[crop])
+    np.testing.assert_array_equal(windowed, VERSIONS[name](image, severity, key)[crop])
 
 
 @both_tables
@@ -253,7 +261,7 @@ def changes_from_beyond(distance, function, severity, key):
     for colour in ((0, 0, 255), (255, 255, 0)):
         image = np.full((128, 128, 3), colour, np.uint8)
         image[near] = speckles(128, 128)[near]
-        results.append(function(CPU, image, severity, key)[crop])
+        results.append(function(image, severity, key)[crop])
     return not np.array_equal(*results)
 
 

@@ -3,6 +3,7 @@
 import imagecorruptions
 import numpy as np
 import pytest
+from direct import distorted
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
@@ -10,7 +11,6 @@ from skimage.measure import block_reduce
 
 import gses_stream as gs
 from gses_stream.distortions import jpeg
-from gses_stream.kernels.cpu import CPU
 
 DETERMINISTIC = ("defocus_blur", "zoom_blur", "brightness", "contrast", "pixelate", "jpeg_compression")
 RANDOM = [name for name in gs.DISTORTIONS if name not in DETERMINISTIC]
@@ -116,7 +116,8 @@ def test_pixelate_uses_pillows_grid_at_any_size(width, severity):
 def test_the_gpus_jpeg_kernels_equal_libjpeg(photo, height, width, severity, noisy):
     noise = np.random.default_rng(0).integers(0, 256, photo.shape, np.uint8)
     image = np.ascontiguousarray((noise if noisy else photo)[90 : 90 + height, 140 : 140 + width])
-    np.testing.assert_array_equal(jpeg.through_kernels(CPU, image, severity), jpeg.sample(CPU, image, severity, 0))
+    ours, theirs = (distorted(add, image, severity, 0) for add in (jpeg.through_kernels, jpeg.sample))
+    np.testing.assert_array_equal(ours, theirs)
 
 
 @pytest.mark.parametrize("bandwidth", [0.5, 1, 6])

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from figures import POINTS, encoded, fed_back, figures, mean_ap
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from PIL import Image
@@ -14,11 +14,10 @@ from pycocotools.coco import COCO
 from scenes import Scenes
 
 import gses_stream as gs
-from gses_stream.augment import masks, planar
-from gses_stream.kernels.cpu import CPU
 
 BLANK = np.zeros((20, 30, 3), np.uint8)
 BOX = {"category_id": 3, "bbox": [2, 4, 10, 8]}
+MASKS = arrays(np.uint8, st.tuples(st.integers(1, 12), st.integers(1, 12)), elements=st.integers(0, 1))
 SHAPES = {"masks": True, "keypoints": True}
 
 
@@ -43,15 +42,16 @@ def one_batch(shards, **options):
     return batch
 
 
-@given(arrays(np.uint8, st.tuples(st.integers(1, 12), st.integers(1, 12)), elements=st.integers(0, 1)), st.booleans())
-def test_any_mask_survives_either_rle(mask, as_text):
-    mask = mask.repeat(9, axis=0)  # for runs of several digits
-    rle, (height, width) = encoded(mask, "text" if as_text else "numbers"), mask.shape
-    runs = masks.runs_of_rle(rle["counts"], mask.shape, height, width)
-    window, values = masks.stencil(CPU, runs, height, planar.Map(), planar.corners(0, 0, width, height))
-    found = np.zeros_like(mask)
-    found[window.slices] = values
-    np.testing.assert_array_equal(found, mask)
+@settings(max_examples=10)
+@given(st.lists(MASKS, min_size=10, max_size=10), st.booleans())
+def test_any_mask_survives_either_rle(tmp_path_factory, masks, as_text):
+    masks, examples = [mask.repeat(9, axis=0) for mask in masks], []  # for runs of several digits
+    for mask in masks:
+        fields, box = {"segmentation": encoded(mask, "text" if as_text else "numbers")}, [0, 0, *mask.shape[::-1]]
+        examples.append(gs.Example(np.dstack([mask] * 3), boxes=[box], labels=[0], annotations=[fields]))
+    gs.write_shards(examples, folder := tmp_path_factory.mktemp("rle"), classes=["thing"])
+    for mask, target in zip(masks, one_batch(folder, masks=True, device="cpu")[1], strict=True):
+        np.testing.assert_array_equal(target["masks"], [mask])
 
 
 @pytest.mark.parametrize("flipped", [False, True])

@@ -10,7 +10,7 @@ from loading import drain, fingerprints
 from pairs import noise
 
 import gses_stream as gs
-from gses_stream.loaders import memory
+from gses_stream.loaders.devices import LoaderCpu
 
 
 @pytest.mark.parametrize("recipe", [[gs.Flip()], gs.recipes.yolo(size=64, mixup=0.5)], ids=["plain", "mosaic"])
@@ -31,7 +31,11 @@ def test_every_batch_before_a_fault_is_delivered(tmp_path, monkeypatch, bad, mes
     loader = gs.ClassificationLoader(tmp_path, batch_size=1, train=False, num_threads=4, device="cpu")
     read = loader._data.read_members
     wrong = np.frombuffer(b"junk" if "decode" in message else b"P6 1 1 255 abc", np.uint8)
-    monkeypatch.setattr(loader._data, "read_members", lambda numbers: [wrong] if numbers == [bad] else read(numbers))
+
+    def spoiled(numbers):
+        return [wrong if number == bad else content for number, content in zip(numbers, read(numbers), strict=True)]
+
+    monkeypatch.setattr(loader._data, "read_members", spoiled)
     delivered = []
     with pytest.raises(gs.DataError, match=f"'{bad}'.*{message}"):
         for _ in loader:
@@ -52,15 +56,15 @@ def test_no_part_of_a_batch_that_is_kept_is_written_again(scenes, name, part):
 
 
 def test_a_dropped_batchs_memory_serves_again_until_the_loader_closes(scenes, monkeypatch):
-    buffers, take = [], memory.Spares.take
+    buffers, allocate = [], LoaderCpu.allocate
 
     def noting(*arguments):
-        tensor, values = take(*arguments)
-        if not any(each() is values.base for each in buffers):
-            buffers.append(weakref.ref(values.base))
-        return tensor, values
+        memory = allocate(*arguments)
+        if not any(each() is memory.base for each in buffers):
+            buffers.append(weakref.ref(memory.base))
+        return memory
 
-    monkeypatch.setattr(memory.Spares, "take", noting)
-    with gs.DetectionLoader(scenes.shards, batch_size=4, size=64, num_threads=1, device="cpu") as loader:
-        assert sum(1 for _ in range(4) for _ in loader) == 20
+    monkeypatch.setattr(LoaderCpu, "allocate", noting)
+    with gs.DetectionLoader(scenes.shards, batch_size=8, size=64, num_threads=1, device="cpu") as loader:
+        assert sum(1 for _ in range(7) for _ in loader) == 21
     assert 1 < len(buffers) < 6 and not any(each() is not None for each in buffers)

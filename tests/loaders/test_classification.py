@@ -13,8 +13,8 @@ from scipy import stats
 from torchvision.transforms import v2
 
 import gses_stream as gs
-from gses_stream.augment import resized_crop
 from gses_stream.frames import Window
+from gses_stream.loaders import classification
 
 CLASSES = ["ant", "bee", "cow"]
 
@@ -79,7 +79,11 @@ def test_evaluation_is_a_resize_and_a_centre_crop(photos, device, size, shorter)
 
 def test_training_is_a_resized_crop(photos, device, monkeypatch):
     shards, stored = photos
-    monkeypatch.setattr(resized_crop, "_random_window", lambda key, areas, height, width: Window(3, 5, height - 9, 40))
+
+    def windows(key, areas, height, width):
+        return Window(0 * height + 3, 0 * height + 5, height - 9, 0 * height + 40)
+
+    monkeypatch.setattr(classification, "random_windows", windows)
     for record, image, _ in run(shards, size=48, augment=[gs.Flip()], device=device):
         source = as_float(stored[record.source])
         expected = v2.functional.resized_crop(source, 3, 5, source.shape[1] - 9, 40, [48, 48], antialias=True)
@@ -91,7 +95,8 @@ def test_crops_are_drawn_as_torchvisions_are(shape):
     torch.manual_seed(0)
     crop, image = v2.RandomResizedCrop(8), torch.empty(3, *shape)
     theirs = [[crop_[name] for name in Window._fields] for crop_ in (crop.make_params([image]) for _ in range(1500))]
-    ours = [resized_crop.random_crop(key, (0.08, 1), 8, *shape).source for key in range(1500)]
+    sides = np.array(shape)[:, None].repeat(1500, axis=1)
+    ours = np.transpose(classification.random_windows(np.arange(1500, dtype=np.uint64), (0.08, 1), *sides))
     assert stats.ks_2samp(ours, theirs, method="asymp").pvalue.min() > 0.001
 
 

@@ -13,7 +13,6 @@ from PIL import Image
 from scenes import Scenes, levels, painted_box
 
 import gses_stream as gs
-from gses_stream.augment.geometry import PADDING_LEVEL
 from gses_stream.store import decoding
 
 
@@ -106,7 +105,7 @@ def test_the_letterbox_is_a_centred_bilinear_resize_on_grey(scenes, device, size
         tall, wide = (round(side * size / max(stored.shape[2:])) for side in stored.shape[2:])
         top, left = (size - tall) // 2, (size - wide) // 2
         assert batch["ratio_pad"][place][1] == (left, top)
-        expected = torch.full((3, size, size), float(PADDING_LEVEL))
+        expected = torch.full((3, size, size), 114.0)
         resized = torch.nn.functional.interpolate(stored, (tall, wide), mode="bilinear")[0]
         expected[:, top : top + tall, left : left + wide] = resized.flip(2)
         assert (batch["img"][place].cpu() - expected).abs().max() < 0.51

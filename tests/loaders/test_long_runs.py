@@ -12,7 +12,7 @@ from pairs import Pairs, noise
 from pairs import drain as drain_pairs
 
 import gses_stream as gs
-from gses_stream.loaders import memory
+from gses_stream.loaders.devices import LoaderCpu
 from gses_stream.loaders.stats import Stats
 from gses_stream.store import decoding
 from gses_stream.store.reader import Dataset
@@ -154,7 +154,7 @@ def test_an_undecodable_image_is_replaced_until_none_is_left(tmp_path, monkeypat
 
 
 @pytest.mark.parametrize(
-    ("owner", "name", "stage"), [(Dataset, "read_members", "reading"), (memory.Spares, "take", "augmenting")]
+    ("owner", "name", "stage"), [(Dataset, "read_members", "reading"), (LoaderCpu, "render", "augmenting")]
 )
 def test_stats_name_the_stage_that_is_held_up(scenes, monkeypatch, owner, name, stage):
     function = getattr(owner, name)

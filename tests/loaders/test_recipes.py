@@ -14,7 +14,7 @@ from scenes import Scenes
 from scipy import ndimage
 
 import gses_stream as gs
-from gses_stream.loaders import partners
+from gses_stream.loaders import sources
 from gses_stream.store.mixture import Mixture
 
 TOLERANCE = 1.5
@@ -277,9 +277,9 @@ def test_keeping_decoded_partners_changes_only_the_work(data, monkeypatch, world
         augment = [gs.Mosaic(size=8)]
         return fingerprints(run({data.shards: 30}, augment, batch_size=6, rank=0, **options))
 
-    monkeypatch.setattr(partners, "_SHELF_BYTES", 0)
+    monkeypatch.setattr(sources, "_KEPT_BYTES", 0)
     expected = epoch(world_size=1)[::world_size]
-    monkeypatch.setattr(partners, "_SHELF_BYTES", room)
+    monkeypatch.setattr(sources, "_KEPT_BYTES", room)
     reads.clear()
     assert epoch(world_size=world_size) == expected
     if world_size != 3 and room > 10**6:

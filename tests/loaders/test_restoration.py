@@ -96,13 +96,16 @@ def test_batches_hold_patches_and_untouched_targets(datasets, scale, operator, d
     assert 35 < kinds[False, False] < 65 and min(kinds[True, False], kinds[True, True]) > 12
 
 
-def test_cutout_comes_after_copy_blend(pairs, device):
-    augment = [gs.Cutout(p=1, side=0.5, fill=(9, 8, 7)), gs.CopyBlend(p=1, side=1)]
+@pytest.mark.parametrize("is_last", [True, False])
+def test_cutout_and_copy_blend_come_in_their_lists_order(pairs, device, is_last):
+    augment = [gs.Cutout(p=1, side=0.5, fill=(9, 8, 7)), gs.CopyBlend(p=1, side=1, beta=0.5)][:: -1 if is_last else 1]
     for record, degraded, clean in drain(
         gs.RestorationLoader(pairs.shards, batch_size=3, size=12, augment=augment, device=device)
     ):
         assert len(record.patches) == 2
-        assert (degraded[record.patches[1].window.slices] == (9, 8, 7)).all()
+        window, beta = record.patches[is_last]
+        expected = (9, 8, 7) if is_last else (shrunk(clean, len(clean) // len(degraded))[window.slices] + (9, 8, 7)) / 2
+        assert beta == 1 and np.abs(degraded[window.slices] - expected).max() < 0.51
         np.testing.assert_array_equal(clean, expected_target(record, pairs.clean[record.source], 12))
 
 
@@ -200,14 +203,14 @@ def test_both_storages_yield_the_same_pixels(datasets):
 def test_several_crops_come_from_one_decoding_and_tiles_are_read_sparingly(tmp_path, monkeypatch):
     sizes, read_windows = [], Dataset.read_windows
     monkeypatch.setattr(
-        Dataset, "read_windows", lambda *args: sizes.extend(map(len, contents := read_windows(*args))) or contents
+        Dataset, "read_windows", lambda *args: sizes.append([*map(len, contents := read_windows(*args))]) or contents
     )
     for storage, reads, most in [("original", 2, 10**6), ("tiles", 8, 5 * 64 * 64 * 3)]:
         pairs = Pairs(tmp_path / storage, [(500, 600)], storage=storage)
-        loader = gs.RestorationLoader(pairs.shards, batch_size=4, size=64, crops=4)
         sizes.clear()
-        loader._job_maker()(next(loader._share.steps(loader._position)))
-        assert len(sizes) == reads and max(sizes) < most
+        with gs.RestorationLoader(pairs.shards, batch_size=4, size=64, crops=4) as loader:
+            assert len(drain(loader)) == 4
+        assert {len(each) for each in sizes} == {reads} and max(map(max, sizes)) < most
 
 
 @pytest.mark.parametrize(("world_size", "batch_size"), [(2, 3), (3, 4), (4, 2)])

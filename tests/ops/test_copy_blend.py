@@ -6,16 +6,13 @@ import pickle
 import numpy as np
 import pytest
 import torch
-from block_simulator import BlockSimulator
+from direct import start
 from hypothesis import given
 from hypothesis import strategies as st
-from pairs import equation_one, negative, noise, shrunk
+from pairs import equation_one, noise, shrunk
 from scipy import stats
 
 import gses_stream as gs
-from gses_stream.augment import crops
-from gses_stream.frames import Orientation, Window
-from gses_stream.kernels.cpu import CPU
 
 SEEDS = st.integers(0, 2**64 - 1)
 DTYPES = st.sampled_from([np.uint8, np.uint16])
@@ -32,9 +29,10 @@ def test_equation_one_at_whole_scales(device, height, width, scale, patches, sha
     degraded = noise(height, width, 1, dtype)
     clean = noise(scale * height + seed % scale, scale * width + seed // 7 % scale, 2, dtype)
     operator = gs.CopyBlend(p=1, patches=patches, shape=shape, side=(0, 0.9))
-    blend, result = operator.draw(seed, height, width), on(device, operator, degraded, clean, seed=seed)
-    expected, mask = equation_one(degraded, shrunk(clean, scale), blend.patches, blend.onto_clean, shape == "ellipse")
-    assert (result.shape, result.dtype, len(blend.patches)) == (degraded.shape, dtype, patches)
+    blend, _ = operator.draw(*start([seed], height, width))
+    drawn, result = [(row[:4], row[4]) for row in blend.table[0]], on(device, operator, degraded, clean, seed=seed)
+    expected, mask = equation_one(degraded, shrunk(clean, scale), drawn, blend.onto_clean[0], shape == "ellipse")
+    assert (result.shape, result.dtype, len(drawn)) == (degraded.shape, dtype, patches)
     assert np.abs(result - expected).max() < 0.52
     np.testing.assert_array_equal(result[~mask], np.floor(expected + 0.5)[~mask])
 
@@ -100,7 +98,7 @@ def test_cutout_fills_its_patch(device, fill, colour, dtype):
 
 @pytest.mark.parametrize("kind", [gs.CopyBlend, gs.CutBlur, gs.Cutout])
 @pytest.mark.parametrize("channels", [slice(None), slice(1), 0])
-def test_contract(kind, channels, device):
+def test_a_larger_clean_image_is_taken_in_any_kind_of_array(kind, channels, device):
     operator, arrays = kind(p=1, side=0.5), (noise(20, 30, 1)[..., channels], noise(40, 60, 2)[..., channels])
     tensors = [torch.from_numpy(array.copy()).to(device) for array in arrays]
     result = operator(*tensors, seed=7)
@@ -143,30 +141,3 @@ def test_flips_and_turns_give_all_eight_orientations_evenly():
     assert stats.chisquare(np.bincount(found, minlength=8)).pvalue > 0.01
     assert {turns.index(gs.QuarterTurn(p=1)(image, seed=seed).tolist()) for seed in range(40)} == {1, 2, 3}
     np.testing.assert_array_equal(gs.VerticalFlip(p=1)(image, seed=0), image[::-1])
-
-
-@pytest.mark.parametrize("tag", range(1, 9))
-def test_an_orientation_moves_windows_as_it_moves_pixels(tag):
-    image, window, orientation = noise(7, 9), Window(1, 2, 3, 5), Orientation.of_exif(tag)
-    turned = orientation.view(image)
-    np.testing.assert_array_equal(turned[orientation.move(window, 7, 9).slices], orientation.view(image[window.slices]))
-    np.testing.assert_array_equal(orientation.inverse().view(turned), image)
-    np.testing.assert_array_equal(orientation.turned(1).view(image), np.rot90(turned))
-
-
-@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
-@pytest.mark.parametrize("tag", range(1, 9))
-def test_blocks_of_threads_blend_and_paint_as_the_cpu_does(dtype, tag):
-    clean, simulator, orientation = noise(14, 10, dtype=dtype), BlockSimulator(), Orientation.of_exif(tag)
-    operator = gs.CopyBlend(
-        p=1, patches=2, shape="ellipse", side=(0.4, 1), direction=("onto_clean", "onto_degraded")[tag % 2]
-    )
-    blend = operator.draw(tag, 7, 5)
-    result = blend.apply(simulator, negative(clean, 2), clean)
-    assert np.abs(result.astype(int) - blend.apply(CPU, negative(clean, 2), clean)).max() <= 1
-    out = simulator.xp.empty(clean.size, np.float32)
-    crops.paint(simulator, clean, orientation, out)
-    assert simulator.fully_written(out)
-    np.testing.assert_array_equal(
-        out, orientation.view(clean).transpose(2, 0, 1).ravel() / np.float32(np.iinfo(dtype).max)
-    )

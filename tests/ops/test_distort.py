@@ -11,11 +11,11 @@ import imagecorruptions
 import numpy as np
 import pytest
 import torch
+from direct import distorted
 from scenes import levels
 
 import gses_stream as gs
 from gses_stream.distortions import library
-from gses_stream.kernels.cpu import CPU
 
 ALL = gs.DISTORTIONS + gs.HELD_OUT_DISTORTIONS
 LIBRARY = {"backend": "imagecorruptions"}
@@ -48,7 +48,7 @@ def test_the_library_gives_what_it_would_after_seeding(image, name, severity):
     np.random.seed(11)
     own_seed = {"seed": 11} if name in ("glass_blur", "impulse_noise") else {}
     expected = imagecorruptions.corrupt(image, severity, name, **own_seed)
-    np.testing.assert_array_equal(library.version(name, CPU, image, severity, 2**40 + 11), expected)
+    np.testing.assert_array_equal(distorted(library.distortion(name).version, image, severity, 2**40 + 11), expected)
 
 
 @pytest.mark.parametrize("name", ["gaussian_blur", "saturate", "defocus_blur"])
@@ -67,7 +67,7 @@ def test_the_global_generator_is_left_alone(image):
 
 
 def test_threads_and_the_global_generator_change_nothing(image):
-    def distorted(job):
+    def corrupted(job):
         return gs.corrupt(image, job[0], severity=3, seed=job[1], **LIBRARY).tobytes()
 
     def meddle():
@@ -75,11 +75,11 @@ def test_threads_and_the_global_generator_change_nothing(image):
             np.random.seed(0)
 
     jobs, done = [(name, seed) for name in ALL for seed in range(3)], threading.Event()
-    alone = [*map(distorted, jobs)]
+    alone = [*map(corrupted, jobs)]
     with ThreadPoolExecutor(5) as pool:
         pool.submit(meddle)
         try:
-            assert [*pool.map(distorted, jobs)] == alone
+            assert [*pool.map(corrupted, jobs)] == alone
         finally:
             done.set()
     assert len(set(alone)) == 3 * 11 + 8  # 11 of the 19 are random

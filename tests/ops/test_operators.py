@@ -12,14 +12,13 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import gses_stream as gs
-from gses_stream.augment import arrays, geometry
 
 OPERATORS = [gs.Flip(p=1), *(gs.GSES(distortions=[name]) for name in gs.DISTORTIONS)]
 every_operator = pytest.mark.parametrize("operator", OPERATORS, ids=["flip", *gs.DISTORTIONS])
 
 
 @every_operator
-def test_contract(operator, photo, device):
+def test_most_of_a_photo_changes_and_the_input_stays(operator, photo, device):
     tensor = torch.from_numpy(photo.copy()).to(device)
     result = operator(tensor, seed=7)
     assert (result.dtype, result.shape, result.device) == (torch.uint8, tensor.shape, tensor.device)
@@ -75,7 +74,7 @@ def test_a_grey_image_is_one_channel_of_the_rgb_result(photo):
 
 
 def test_seeds_pick_every_distortion_and_severity_evenly():
-    counts = Counter(gs.GSES().draw(seed)[:2] for seed in range(15_000))
+    counts = Counter(zip(*gs.GSES().seeded_changes(np.arange(15_000, dtype=np.uint64)).described(), strict=True))
     assert len(counts) == 75
     assert stats.chisquare(list(counts.values())).pvalue > 0.01
 
@@ -149,14 +148,15 @@ def test_the_gpu_agrees_with_the_cpu_to_within_rounding(photo, name, severity):
 @pytest.mark.gpu
 @pytest.mark.parametrize("dtype", [np.uint8, np.float32])
 @pytest.mark.parametrize("size", [200, 451, 1100])
-def test_the_gpu_places_images_as_the_cpu_does(photo, dtype, size):
-    import cupy
+def test_the_gpu_places_images_as_the_cpu_does(photo, tmp_path, dtype, size):
+    def placed(device):
+        options = {"size": size, "augment": [gs.Flip(p=1)], "output": gs.Output(dtype=dtype.__name__)}
+        with gs.DetectionLoader(tmp_path, batch_size=1, device=device, **options) as loader:
+            ((images, _),) = loader
+        return images[0].cpu().double()
 
-    placement = geometry.letterbox(*photo.shape[:2], size, mirrored=True)
-    canvas, expected = cupy.empty(3 * size * size, dtype), np.empty(3 * size * size, dtype)
-    geometry.place(arrays.gpu_device(0), cupy.asarray(photo), placement, canvas)
-    geometry.place(arrays.CPU, photo, placement, expected)
-    assert np.abs(canvas.get().astype(float) - expected).max() <= (1 if dtype is np.uint8 else 1.01 / 255)
+    gs.write_shards([gs.Example(photo)], tmp_path)
+    assert (placed("cuda") - placed("cpu")).abs().max() <= (1 if dtype is np.uint8 else 1.01 / 255)
 
 
 @pytest.mark.parametrize("name", gs.DISTORTIONS)

@@ -1,6 +1,6 @@
 import dataclasses
 import itertools
-from collections import Counter
+from collections import Counter, namedtuple
 
 import numpy as np
 from hypothesis import given
@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import gses_stream as gs
 from gses_stream import keys
-from gses_stream.plan.epochs import Epoch, Plan, Position, Share, rarest_classes
+from gses_stream.plan.epochs import Entries, Epoch, Plan, Position, Share, rarest_classes
 from gses_stream.plan.orders import Groups, Streams
 
 operators = st.builds(
@@ -33,8 +33,21 @@ def any_plans(draw):
 plans = any_plans()
 
 
+Entry = namedtuple("Entry", [*Entries._fields, "mutation"])
+Mutation = namedtuple("Mutation", ["distortion", "severity", "key"])
+
+
+def rows(plan, columns):
+    found = [None] * len(columns.sample)
+    if plan.mutator:
+        changes = plan.mutator.changes(columns.cell, columns.pixel_key)
+        described = zip(*changes.described(), changes.key.tolist(), strict=True)
+        found = [Mutation(*each) if each[0] else None for each in described]
+    return list(map(Entry, *[column.tolist() for column in columns], found))
+
+
 def entries(plan, epoch=0):
-    return Epoch(plan, epoch).entries(np.arange(len(plan)))
+    return rows(plan, Epoch(plan, epoch).entries(np.arange(len(plan))))
 
 
 def mutations(plan, epoch=0):
@@ -46,7 +59,8 @@ def spread(counts, kinds):
 
 
 def rest_of_epoch(share, start):
-    return list(itertools.islice(share.steps(start), -(-len(share.positions(start.delivered)) // share.batch_size)))
+    steps = itertools.islice(share.steps(start), -(-len(share.positions(start.delivered)) // share.batch_size))
+    return [step._replace(entries=rows(share.plan, step.entries)) for step in steps]
 
 
 @given(plans, st.integers(0, 1000))

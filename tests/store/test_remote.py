@@ -111,8 +111,8 @@ def test_each_node_fetches_its_own_streams_once_for_all_its_ranks(
             # Without a pipeline, which would run on into the next epoch.
             for step, _ in zip(loader._share.steps(loader._position), range(len(loader) - 1), strict=False):
                 loader._read_ahead.pass_by(step)
-                loader._data.read_members([entry.sample for entry in step.entries])
-                seen += [entry.sample for entry in step.entries]
+                loader._data.read_members(step.entries.sample)
+                seen += step.entries.sample.tolist()
             loader._data.datasets[0].files.settle()
         assert max(Counter(site.shard_requests()).values()) == 1
         assert len(site.shard_requests()) <= 64 / nodes + 8 / nodes + 2
