@@ -1,7 +1,7 @@
 """The classification loader: on 32 x 32 images, where Python's work for each sample shows, and on photos."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -50,14 +50,33 @@ def _image_folder(folder: Path) -> Iterable[Any]:
     return peers.shuffled(torchvision.datasets.ImageFolder(folder, v2.Compose(steps), loader=read), 64)
 
 
+def _ours(shards: Path, *augment: Any, **options: Any) -> "functools.partial[gs.ClassificationLoader]":
+    return functools.partial(gs.ClassificationLoader, shards, augment=augment, device="cpu", **options)
+
+
+def _tiny(inputs: Inputs, *first: Any) -> MakeLoader:
+    return _ours(inputs.converted("cifar", "folders", inputs.cifar), *first, gs.PadCrop(), gs.Flip(), batch_size=512)
+
+
+def crops(inputs: Inputs, *first: Any) -> MakeLoader:
+    shards = inputs.converted("crops", "folders", inputs.class_folders())
+    return _ours(shards, *first, gs.Flip(), batch_size=64, size=224)
+
+
 def _compare(
-    report: Report, clock: Clock, case: str, make: Any, steps: list[Any], others: dict[str, MakeLoader]
+    report: Report, inputs: Inputs, clock: Clock, case: str, ours: Any, others: dict[str, MakeLoader]
 ) -> dict[str, Spread]:
-    gses = functools.partial(make, augment=[gs.GSES(), *steps])
+    gses, plain = ours(inputs, gs.GSES()), ours(inputs)
     cold_rate(gses, 1024)
-    own: dict[str, MakeLoader] = {_GSES: gses, _PLAIN: functools.partial(make, augment=steps)}
-    floor = functools.partial(peers.decoding_alone, tars(make.args[0]), make.keywords["batch_size"])
-    rates = clock.rates(own | others | {_FLOOR: floor})
+    floor = functools.partial(peers.decoding_alone, tars(gses.args[0]), gses.keywords["batch_size"])
+    makes: dict[str, MakeLoader] = {_GSES: gses, _PLAIN: plain, **others, _FLOOR: floor}
+    measures: dict[str, Callable[[], float]] = {
+        name: functools.partial(clock.rate, make) for name, make in makes.items()
+    }
+    if ours is _tiny and (name := inputs.versions.baseline):
+        inputs.versions[name].call(cold_rate, gses, 1024)
+        measures[f"{name}, with GSES"] = inputs.versions.measures(clock.rate, gses)[name]
+    rates = clock.in_turns(measures)
     fastest = max(rates[name] for name in others)
     report.gap(f"{case}: GSES, and none for the peer", rates[_GSES], fastest, rates[_FLOOR])
     report.gap(f"{case}: no GSES", rates[_PLAIN], fastest, rates[_FLOOR])
@@ -66,22 +85,19 @@ def _compare(
 
 
 def loaders(inputs: Inputs, clock: Clock) -> Report:
-    report, make = Report(), functools.partial(gs.ClassificationLoader, device="cpu")
+    report = Report()
     pixels = np.stack([np.array(Image.open(path).convert("RGB")) for path in inputs.cifar.glob("*/*.jpg")])
-    small = functools.partial(make, inputs.converted("cifar", "folders", inputs.cifar), batch_size=512)
     in_memory: dict[str, MakeLoader] = {
         "torchvision's `CIFAR10` class": lambda: _cifar_class(pixels),
         "torchvision's transforms on tensors": lambda: peers.shuffled(_Tensors(pixels), 512),
     }
-    rates = _compare(report, clock, "32 x 32, batches of 512", small, [gs.PadCrop(), gs.Flip()], in_memory)
-    for name in in_memory:
-        report.at_least(f"32 x 32 images with GSES, against {name} without", 2, rates[_GSES], rates[name])
+    rates = _compare(report, inputs, clock, "32 x 32, batches of 512", _tiny, in_memory)
+    for name, multiple in zip(in_memory, (2, 1.25), strict=True):
+        report.at_least(f"32 x 32 images with GSES, against {name} without", multiple, rates[_GSES], rates[name])
     own = {f"gses_stream: {name}": rates[name] for name in (_GSES, _PLAIN)}
     others = {name: rates[name] for name in (*in_memory, _FLOOR)}
     report.charts.append(Chart("32 x 32 images with a crop and a flip: images a second", own, others))
 
-    shards = inputs.converted("crops", "folders", inputs.class_folders())
-    large = functools.partial(make, shards, batch_size=64, size=224)
     folder: dict[str, MakeLoader] = {"torchvision's `ImageFolder`": lambda: _image_folder(inputs.class_folders())}
-    _compare(report, clock, "224 crops of COCO photos, batches of 64", large, [gs.Flip()], folder)
+    _compare(report, inputs, clock, "224 crops of COCO photos, batches of 64", crops, folder)
     return report

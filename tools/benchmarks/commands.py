@@ -1,5 +1,6 @@
 """What is timed from the start of a process: each command, and a loader's first batch."""
 
+import contextlib
 import functools
 import json
 import os
@@ -9,12 +10,14 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from benchmarks.clock import Clock, seconds
 from benchmarks.inputs import PHOTO_COUNT, Inputs, tars
 from benchmarks.report import Report
+from benchmarks.versions import ROOT
 
 COMMAND = [sys.executable, "-m", "gses_stream"]
 _REPEATS = 4
@@ -29,24 +32,31 @@ print(time.time())"""
 
 
 def _delay(program: str, *arguments: object, **environment: str) -> float:
-    start, command = time.time(), [sys.executable, "-c", program, *map(str, arguments)]
+    # With -P, a package in the current folder cannot hide the one on PYTHONPATH.
+    start, command = time.time(), [sys.executable, "-P", "-c", program, *map(str, arguments)]
     return float(subprocess.check_output(command, env=os.environ | environment)) - start
 
 
-def first_batch(inputs: Inputs, clock: Clock, device: str = "cpu") -> Report:
-    def own(cache: str) -> float:
-        return _delay(_OUR_START, inputs.shards(), device, NUMBA_CACHE_DIR=cache, CUPY_CACHE_DIR=cache)
+@contextlib.contextmanager
+def kernel_caches(inputs: Inputs, device: str) -> Iterator[Callable[[Path, bool], float]]:
+    """Yields what times a checkout's first batch, with an empty cache or else with the last one."""
+    latest: dict[str, str] = {}
 
+    def delay(root: Path, is_cold: bool) -> float:
+        if is_cold:
+            latest.update(dict.fromkeys(("NUMBA_CACHE_DIR", "CUPY_CACHE_DIR"), tempfile.mkdtemp(dir=caches)))
+        return _delay(_OUR_START, shards, device, PYTHONPATH=str(root), **latest)
+
+    shards = inputs.shards()
     with tempfile.TemporaryDirectory() as caches:
-        latest: list[str] = []
+        yield delay
 
-        def first() -> float:
-            latest[:] = [tempfile.mkdtemp(dir=caches)]
-            return own(latest[0])
 
+def first_batch(inputs: Inputs, clock: Clock, device: str = "cpu") -> Report:
+    with kernel_caches(inputs, device) as delay:
         measures = {
-            "With GSES, compiling its kernels": first,
-            "With GSES, from the kernel cache": lambda: own(latest[0]),
+            "With GSES, compiling its kernels": lambda: delay(ROOT, True),
+            "With GSES, from the kernel cache": lambda: delay(ROOT, False),
             "`webdataset` + OpenCV": lambda: _delay(
                 _PEERS_START, *tars(inputs.shards()), PYTHONPATH=str(Path(__file__).parent.parent)
             ),

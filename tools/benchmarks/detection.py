@@ -1,23 +1,16 @@
-"""The detection loader with a 640 letterbox: on photos, on unusual inputs, and the host's share of it."""
+"""The detection loader with a 640 letterbox, on photos and on unusual inputs."""
 
 import functools
-import itertools
 import os
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 import gses_stream as gs
 from benchmarks import peers
-from benchmarks.clock import Clock, MakeLoader, cold_rate, in_a_new_process
+from benchmarks.clock import Clock, MakeLoader, cold_rate
 from benchmarks.inputs import PHOTO_COUNT, Inputs, tars
-from benchmarks.memory import peak_megabytes
+from benchmarks.memory import megabytes_of
 from benchmarks.report import Chart, Report
-from gses_stream.dali.decoding import Decoding, as_batch
-from gses_stream.loaders.feed import Feed
-from gses_stream.plan.epochs import Position
 
 _PLAIN, _FLOOR = "`webdataset` + OpenCV", "Decoding alone"
 _NEAREST = "`webdataset` + Albumentations"
@@ -28,14 +21,20 @@ def ours(shards: Any, *augment: Any, **options: Any) -> "functools.partial[gs.De
     return functools.partial(gs.DetectionLoader, shards, augment=augment, **usual | options)
 
 
+def yolo(shards: Any, *first: Any, side: int = peers.SIZE, **options: Any) -> "functools.partial[gs.DetectionLoader]":
+    return ours(shards, *first, *gs.recipes.yolo(size=side), size=None, **options)
+
+
+def jitter(shards: Any, *first: Any, batch_size: int = 4) -> "functools.partial[gs.DetectionLoader]":
+    """Large-scale jitter with masks."""
+    masked = {"format": "torchvision", "masks": True, "labels": gs.Labels(keep_empty=False)}
+    return ours(shards, *first, *gs.recipes.torchvision("lsj"), size=None, batch_size=batch_size, **masked)
+
+
 def warm_up(inputs: Inputs, **options: Any) -> None:
     """Compiles the kernels and builds the tables."""
     for operator in (gs.GSES(p=1), gs.Distort(p=1)):
         cold_rate(ours(inputs.shards(), operator, **options), 600)
-
-
-def _megabytes(make: Any) -> float:
-    return in_a_new_process(peak_megabytes, make.func.__module__, make.func.__name__, make.args, make.keywords)
 
 
 def photos(inputs: Inputs, clock: Clock) -> Report:
@@ -76,7 +75,9 @@ def memory(inputs: Inputs, clock: Clock) -> Report:
             ours(inputs.shards(), gs.GSES(), num_threads=workers),
             functools.partial(peers.webdataset_loader, tars(inputs.shards()), workers=workers),
         ]
-        peaks = clock.at_most(3).in_turns({at: functools.partial(_megabytes, make) for at, make in enumerate(loaders)})
+        peaks = clock.at_most(3).in_turns(
+            {at: functools.partial(megabytes_of, make) for at, make in enumerate(loaders)}
+        )
         rows.append((workers, peaks[0], peaks[1]))
     report.table(("Threads or workers", "MB with GSES", f"MB for {_PLAIN}"), rows)
     for workers, own, peer in rows[:: len(rows) - 1]:
@@ -95,13 +96,17 @@ def _from_disk(shards: Path, make: MakeLoader) -> float:
     return cold_rate(make, PHOTO_COUNT // 3)
 
 
-def unusual(inputs: Inputs, clock: Clock) -> Report:
-    cases = {
+def unusual_cases(inputs: Inputs) -> dict[str, tuple[Path, int]]:
+    """The shards and the batch size of each."""
+    return {
         "4K photos, batches of 4": (inputs.shards_at_4k(), 4),
         "500 objects an image": (inputs.crowded_shards(), 16),
         "Batches of 1": (inputs.shards(), 1),
-        (cold := "A cold page cache"): (inputs.shards(), 16),
     }
+
+
+def unusual(inputs: Inputs, clock: Clock) -> Report:
+    cases = unusual_cases(inputs) | {(cold := "A cold page cache"): (inputs.shards(), 16)}
     report, rows = Report(), []
     warm_up(inputs)
     for case, (shards, batch_size) in cases.items():
@@ -120,29 +125,4 @@ def unusual(inputs: Inputs, clock: Clock) -> Report:
         report.gap(f"{case}: no augmentation", rates[2], rates[3], rates[4])
         rows.append((case, *rates.values()))
     report.table(("Images/s", "GSES", _NEAREST, "No augmentation", _PLAIN, _FLOOR), rows)
-    return report
-
-
-def _without_pixels(loader: gs.DetectionLoader) -> Iterator[Any]:
-    decoding = Decoding(loader.batch_size, 8, None, 1)
-    feed = Feed(loader._data, loader._share, loader._job_maker(), decoding, loader._bad, None)
-    for job in feed._jobs(Position(0, 0)):
-        as_batch(job.encoded)
-        job.stages([np.empty(0)], 1)  # allocates the batch, and lists the work on its pixels
-        yield job.collate()
-
-
-def host_share(inputs: Inputs, clock: Clock) -> Report:
-    """The plan, reading with checksums, labels and collation, all on one thread."""
-
-    def host(form: str, batch_size: int) -> MakeLoader:
-        make = ours(inputs.shards(), gs.GSES(), gs.Flip(), format=form, batch_size=batch_size)
-        return lambda: _without_pixels(make())
-
-    forms, sizes, report = ("yolo", "torchvision"), (16, 64), Report()
-    rates = clock.rates({case: host(*case) for case in itertools.product(forms, sizes)})
-    rows = [(f'`"{form}"`', *(rates[form, size] for size in sizes)) for form in forms]
-    report.table(("Samples/s", *(f"Batches of {size}" for size in sizes)), rows)
-    least = min(rates.values()).median
-    report.target("The host's share sustains 10,000 COCO samples a second", f"{least:,.0f} or more", least >= 10_000)
     return report

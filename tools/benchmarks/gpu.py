@@ -9,13 +9,12 @@ import torch
 from torchvision.models.detection import retinanet_resnet50_fpn
 
 import gses_stream as gs
-from benchmarks import commands, peers
+from benchmarks import calls, commands, peers
 from benchmarks.clock import Clock, MakeLoader, endless, seconds
-from benchmarks.detection import ours, warm_up
+from benchmarks.detection import ours, warm_up, yolo
 from benchmarks.inputs import Inputs, tars
 from benchmarks.operators import of_new_sizes
 from benchmarks.report import Report
-from gses_stream.distortions.record import SEVERITIES
 from gses_stream.trainers.torchvision import adapt
 
 _BATCH_SIZE = 64
@@ -24,7 +23,7 @@ _BATCH_SIZE = 64
 def _operator(inputs: Inputs, clock: Clock, report: Report) -> None:
     import cupy
 
-    cells = [gs.GSES(distortions=[name], severities=[level]) for name in gs.DISTORTIONS for level in SEVERITIES]
+    cells = [gs.GSES(distortions=[name], severities=[level]) for name, level in calls.CELLS]
     unseen = map(cupy.asarray, of_new_sizes(inputs.photos))
 
     def mutate_all(photos: list[Any]) -> None:
@@ -72,14 +71,16 @@ def targets(inputs: Inputs, clock: Clock) -> Report:
     warm_up(inputs, device="cuda")
     loaders: dict[str, MakeLoader] = {
         "GSES": ours(shards, gs.GSES(), device="cuda", batch_size=_BATCH_SIZE),
+        "YOLO's recipe with GSES": yolo(shards, gs.GSES(), device="cuda", batch_size=_BATCH_SIZE),
         "No augmentation": ours(shards, device="cuda", batch_size=_BATCH_SIZE),
         "DALI's reader, decoder and resize": functools.partial(peers.dali_loader, tars(shards), _BATCH_SIZE, gpu=True),
         "`webdataset` + `imagecorruptions`": lambda: peers.webdataset_loader(tars(shards), 16, peers.masked_corruption),
     }
     rates = clock.rates(loaders)
     report.table(("On the GPU", "Images/s"), rates.items())
-    gses, _, dali, corrupting = rates.values()
+    gses, mosaics, _, dali, corrupting = rates.values()
     report.at_least("GSES on the GPU, against plain DALI", 0.9, gses, dali)
     report.at_least("The same, against `webdataset` with `imagecorruptions` on all cores", 10, gses, corrupting)
+    report.at_least("YOLO's recipe with GSES on the GPU, against plain DALI", 0.7, mosaics, dali)
     detector(inputs, clock, report, device="cuda")
     return report

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 import gses_stream as gs
+from benchmarks.versions import Versions
 from gses_stream.convert.coco import read_coco
 from gses_stream.store.records import Source
 
@@ -41,12 +42,23 @@ def write_coco(folder: Path, classes: Any, samples: Sequence[tuple[Path, list[di
     (folder / "coco.json").write_text(json.dumps({"categories": classes, "images": entries, "annotations": objects}))
 
 
+def _shrunk(annotation: dict[str, Any], scales: Any) -> dict[str, Any]:
+    def scaled(points: list[float]) -> Any:
+        return (np.reshape(points, (-1, 2)) * scales).round(2).ravel().tolist()
+
+    outline = annotation.get("segmentation")
+    polygons = list(map(scaled, outline)) if isinstance(outline, list) else []
+    area = annotation.get("area", 0) * float(scales.prod())
+    return annotation | {"bbox": scaled(annotation["bbox"]), "segmentation": polygons, "area": area}
+
+
 @dataclass
 class Inputs:
     coco: Path
     cifar: Path
     pairs: Sequence[Path]
     work: Path
+    versions: Versions
 
     def made(self, name: str, make: Callable[[Path], object]) -> Path:
         if not (done := self.work / f"{name}.done").exists():
@@ -89,6 +101,17 @@ class Inputs:
         """Each photo's objects are repeated up to 500."""
         crowded = [(path, list(itertools.islice(itertools.cycle(own), 500))) for path, own in self.samples[:50] if own]
         return self._dataset("crowded", lambda _: crowded, 400) / "shards"
+
+    def small_shards(self) -> Path:
+        """The photos at a tenth of their size each way, with all their boxes and polygons."""
+
+        def samples(folder: Path) -> Any:
+            for number, (path, own) in enumerate(self.samples):
+                photo = Image.open(path).convert("RGB")
+                (small := photo.reduce(10)).save(file := folder / f"small-{number}.jpg", quality=90)
+                yield file, [_shrunk(each, np.divide(small.size, photo.size)) for each in own]
+
+        return self._dataset("small", lambda folder: list(samples(folder)), PHOTO_COUNT) / "shards"
 
     def photo_at_4k(self, number: int) -> Photo:
         """Photos side by side, which keeps their detail and so their cost to decode."""

@@ -8,7 +8,7 @@ from typing import Any
 
 import psutil
 
-from benchmarks.clock import endless
+from benchmarks.clock import endless, in_a_new_process
 
 _SECONDS = 4
 
@@ -18,7 +18,7 @@ def megabytes(file: str, field: str) -> float:
     return 1024e-6 * int(re.findall(rf"^{field}:\s*(\d+) kB", Path("/proc", file).read_text(), re.MULTILINE)[0])
 
 
-def peak_megabytes(module: str, name: str, arguments: tuple[Any, ...], options: dict[str, Any]) -> float:
+def _peak_megabytes(module: str, name: str, arguments: tuple[Any, ...], options: dict[str, Any]) -> float:
     """In a new process: private and shared memory, and the libraries' resident code. A page counts once."""
     shared_before = megabytes("meminfo", "Shmem")  # a batch in a worker's queue is mapped by no process
     batches = endless(getattr(importlib.import_module(module), name)(*arguments, **options))
@@ -32,3 +32,8 @@ def peak_megabytes(module: str, name: str, arguments: tuple[Any, ...], options: 
         code = max(megabytes(f"{pid}/status", "RssFile") for pid in processes)
         readings.append(private + code + megabytes("meminfo", "Shmem") - shared_before)
     return max(readings)
+
+
+def megabytes_of(make: Any) -> float:
+    """The peak of a loader that this `functools.partial` makes."""
+    return in_a_new_process(_peak_megabytes, make.func.__module__, make.func.__name__, make.args, make.keywords)

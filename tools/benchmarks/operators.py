@@ -3,7 +3,6 @@
 import functools
 import itertools
 import random
-import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -11,11 +10,10 @@ import numpy as np
 from PIL import Image
 
 import gses_stream as gs
-from benchmarks import peers
+from benchmarks import calls, peers
 from benchmarks.clock import Clock, MakeLoader, Spread, digits, one_core, seconds
 from benchmarks.inputs import Inputs, Photo, tars
 from benchmarks.report import Report
-from gses_stream.distortions.record import SEVERITIES
 
 
 def of_new_sizes(photos: list[Photo]) -> Iterator[Photo]:
@@ -32,20 +30,19 @@ def distortions(inputs: Inputs, clock: Clock) -> Report:
 
     nearest, unseen, report = peers.albumentations_nearest(), of_new_sizes(inputs.photos), Report()
     ways: dict[str, Callable[[Photo, str, int], object]] = {
-        "GSES": lambda photo, name, level: gs.GSES(distortions=[name], severities=[level])(photo, seed=photo.size),
-        "`gs.corrupt`": lambda photo, name, level: gs.corrupt(photo, name, severity=level, seed=photo.size),
+        **calls.DISTORTING,
         "`imagecorruptions`": lambda photo, name, level: imagecorruptions.corrupt(photo, level, name),
         "Albumentations": lambda photo, name, _: nearest[name](image=photo),
     }
-    cells = list(itertools.product(gs.DISTORTIONS, SEVERITIES))
+    cells = calls.CELLS
     for cell, way in itertools.product(cells, ways.values()):
-        way(np.ascontiguousarray(inputs.photos[0][:48, :48]), *cell)  # compiles kernels and builds tables
+        way(calls.corner(inputs.photos[0], 48), *cell)  # compiles kernels and builds tables
     with one_core():
         rounds = [
             [[seconds(way, photo, *cell) for way in ways.values()] for cell, photo in zip(cells, unseen, strict=False)]
             for _ in range(clock.rounds)
         ]
-    taken = 1e3 * np.array(rounds).reshape(clock.rounds, len(gs.DISTORTIONS), len(SEVERITIES), len(ways))
+    taken = 1e3 * np.array(rounds).reshape(clock.rounds, len(gs.DISTORTIONS), -1, len(ways))
     named = {f"`{name}`": taken[:, at] for at, name in enumerate(gs.DISTORTIONS)} | {"**Mean**": taken.mean(axis=1)}
     rows: list[Any] = [(name, *map(Spread.of, each.mean(axis=1).T.tolist())) for name, each in named.items()]
     report.table(("Milliseconds", *ways), rows)
@@ -58,14 +55,6 @@ def distortions(inputs: Inputs, clock: Clock) -> Report:
     figure = f"{digits(slowest)} ms, for `{name}` at severity {level}"
     report.target("No distortion takes over 25 ms at 640 x 480 on one core", figure, slowest <= 25)
     return report
-
-
-def _milliseconds(call: Callable[..., object], image: Photo, least_calls: int) -> float:
-    start, count = time.perf_counter(), 0
-    while count < least_calls or time.perf_counter() - start < 0.1:
-        call(image, seed=count)
-        count += 1
-    return 1e3 * (time.perf_counter() - start) / count
 
 
 def _numpy_copy_blend(degraded: Photo, clean: Photo, seed: int) -> Photo:
@@ -83,32 +72,27 @@ def direct_calls(inputs: Inputs, clock: Clock) -> Report:
     def theirs(*transforms: Any) -> Callable[..., object]:
         return lambda image, seed: transforms[seed % len(transforms)](image=image)
 
-    def in_turn(kind: Any) -> Callable[..., object]:
-        operators = [kind(distortions=[name]) for name in gs.DISTORTIONS]
-        return lambda image, seed: operators[seed % len(operators)](image, seed=seed)
-
-    nearest, blend = theirs(*peers.albumentations_nearest().values()), gs.CopyBlend(p=1)
-    calls: dict[str, tuple[Callable[..., object], Callable[..., object]]] = {
-        "GSES": (in_turn(gs.GSES), nearest),
-        "Distort": (in_turn(gs.Distort), nearest),
-        "CopyBlend": (
-            lambda each, seed: blend(each, each, seed=seed),
-            lambda each, seed: _numpy_copy_blend(each, each, seed),
-        ),
-        "Flip": (gs.Flip(p=1), theirs(alb.HorizontalFlip(p=1))),
-        "Resize": (gs.Resize(exact=320, antialias=False), theirs(alb.Resize(320, 320))),
-        "Affine": (gs.Affine(degrees=10), theirs(alb.Affine(scale=(0.5, 1.5), rotate=(-10, 10), p=1))),
-        "HSVJitter": (gs.HSVJitter(), theirs(alb.HueSaturationValue(p=1))),
+    nearest = theirs(*peers.albumentations_nearest().values())
+    others: dict[str, calls.Call] = {
+        "GSES": nearest,
+        "Distort": nearest,
+        "CopyBlend": lambda each, seed: _numpy_copy_blend(each, each, seed),
+        "Flip": theirs(alb.HorizontalFlip(p=1)),
+        "Resize": theirs(alb.Resize(320, 320)),
+        "Affine": theirs(alb.Affine(scale=(0.5, 1.5), rotate=(-10, 10), p=1)),
+        "HSVJitter": theirs(alb.HueSaturationValue(p=1)),
     }
     photo, report, rows = next(of_new_sizes(inputs.photos)), Report(), []
-    images = {"32 x 32": np.ascontiguousarray(photo[:32, :32]), "640 x 480": photo, "4K": inputs.photo_at_4k(0)}
+    images = {"32 x 32": calls.corner(photo, 32), "640 x 480": photo, "4K": inputs.photo_at_4k(0)}
     with one_core():
-        for name, both in calls.items():
-            cells, least = [], len(gs.DISTORTIONS) if both[1] is nearest else 3
+        for name, own in calls.OURS.items():
+            cells, least, both = [], calls.least_calls(name), (own, others[name])
             for call in both:
-                _milliseconds(call, images["32 x 32"], 200)
+                calls.milliseconds(call, images["32 x 32"], 200)
             for size, image in images.items():
-                measures = {at: functools.partial(_milliseconds, call, image, least) for at, call in enumerate(both)}
+                measures = {
+                    at: functools.partial(calls.milliseconds, call, image, least) for at, call in enumerate(both)
+                }
                 mine, peer = clock.at_most(1 if size == "4K" and least > 3 else 3).in_turns(measures).values()
                 cells.append(f"{digits(mine.median)} against {digits(peer.median)}")
                 report.gap(f"`{name}` called on {size}", peer, mine)

@@ -13,12 +13,11 @@ import torch
 from PIL import Image
 
 import gses_stream as gs
-from benchmarks import peers
-from benchmarks.clock import CORES, Clock, MakeLoader, Spread, cold_rate, digits, seconds
+from benchmarks import peers, stubbed
+from benchmarks.clock import CORES, Clock, MakeLoader, Spread, cold_rate, digits
 from benchmarks.inputs import Inputs
 from benchmarks.report import Report
 from gses_stream.convert.pairs.reader import read_pairs
-from gses_stream.kernels.cpu import CPU
 from gses_stream.store.records import Source
 from gses_stream.store.samples import Settings
 from gses_stream.store.writer import write_dataset
@@ -66,52 +65,58 @@ def _mirror_out(source: Source, folder: Path) -> None:
             Image.fromarray(larger).save(folder / side / f"{number}.png")
 
 
-def _blending_seconds() -> float:
-    """The mean cost of copy-blend's draws and pixels for one pair, on one core."""
-    operator, count = gs.CopyBlend(), 5000
-    degraded, clean = np.random.default_rng(0).integers(0, 256, (2, _CROP, _CROP, 3), np.uint8)
-
-    def blend_all() -> None:
-        for key in range(count):
-            if blend := operator.draw(key, _CROP, _CROP):
-                blend.apply(CPU, degraded, clean)
-
-    return seconds(blend_all) / count
+def ours(shards: Any, *more: Any, blends: bool = True, **options: Any) -> MakeLoader:
+    augment: Any = [gs.Flip(), gs.QuarterTurn(), *[gs.CopyBlend()] * blends, *more]
+    usual: Any = {"batch_size": _BATCH_SIZE, "size": _CROP, "device": "cpu"}
+    return functools.partial(gs.RestorationLoader, shards, augment=augment, **usual, **options)
 
 
-def _rates(inputs: Inputs, clock: Clock, name: str, source: Source) -> tuple[dict[str, Spread], dict[str, float]]:
+def _repeated(degraded: Path, clean: Path) -> Source:
+    source = read_pairs([degraded], [clean])
+    return dataclasses.replace(source, records=list(itertools.islice(itertools.cycle(source.records), _DATASET_SIZE)))
+
+
+def _size_of(source: Source) -> str:
+    return "{} x {}".format(*Image.open(source.records[0].path).size)
+
+
+def _shards(inputs: Inputs, source: Source, settings: Settings) -> Path:
+    write = functools.partial(write_dataset, source, settings=settings)
+    return inputs.made(f"{_size_of(source)}-{settings.storage}", write)
+
+
+def tiles(inputs: Inputs, source: Source | None = None) -> Path:
+    return _shards(inputs, source or _repeated(*inputs.pairs), Settings(storage="tiles"))
+
+
+def _blending_seconds(shards: Path, seconds: float) -> float:
+    """What copy-blend adds for one pair, on one core: its draws, its records and its pixels."""
+    on, off = stubbed.costs([ours(shards), ours(shards, blends=False)], seconds, paints=True)
+    return 1e-6 * (on.held + on.released - off.held - off.released)
+
+
+def _rates(inputs: Inputs, clock: Clock, source: Source) -> tuple[dict[str, Spread], dict[str, float]]:
     """And the megabytes that a pair takes."""
-    source = dataclasses.replace(source, records=list(itertools.islice(itertools.cycle(source.records), _DATASET_SIZE)))
     files = [(record.path, (record.clean or record).path) for record in source.records]
-    original, tiles = (
-        inputs.made(f"{name}-{each.storage}", functools.partial(write_dataset, source, settings=each))
-        for each in (Settings(), Settings(storage="tiles"))
-    )
-
-    def ours(shards: Path, *more: Any, **options: Any) -> MakeLoader:
-        augment: Any = [gs.Flip(), gs.QuarterTurn(), gs.CopyBlend(), *more]
-        usual: Any = {"batch_size": _BATCH_SIZE, "size": _CROP, "device": "cpu"}
-        return functools.partial(gs.RestorationLoader, shards, augment=augment, **usual, **options)
-
+    original, tiled = _shards(inputs, source, Settings()), tiles(inputs, source)
     loaders = {
         _PEER: lambda: peers.shuffled(_Pairs(files), _BATCH_SIZE),
         _ORIGINAL: ours(original),
         "The same with `crops=8`, in crops": ours(original, crops=8),
-        _TILES: ours(tiles),
-        (busiest := 'Tiles, with GSES and `format="basicsr"`'): ours(tiles, gs.GSES(), format="basicsr"),
+        _TILES: ours(tiled),
+        (busiest := 'Tiles, with GSES and `format="basicsr"`'): ours(tiled, gs.GSES(), format="basicsr"),
     }
     cold_rate(loaders[busiest], 256)
-    paths = {_PEER: [*itertools.chain(*files)], _ORIGINAL: [*original.glob("*.tar")], _TILES: [*tiles.glob("*.tar")]}
+    paths = {_PEER: [*itertools.chain(*files)], _ORIGINAL: [*original.glob("*.tar")], _TILES: [*tiled.glob("*.tar")]}
     sizes = {name: sum(path.stat().st_size for path in each) / 1e6 / _DATASET_SIZE for name, each in paths.items()}
     return clock.at_most(3).rates(loaders), sizes
 
 
 def loaders(inputs: Inputs, clock: Clock) -> Report:
-    given, report, columns = read_pairs(inputs.pairs[:1], inputs.pairs[1:]), Report(), []
-    larger = inputs.made("gopro", functools.partial(_mirror_out, given))
-    own_size = "{} x {}".format(*Image.open(given.records[0].path).size)
-    for size, source in {own_size: given, "1280 x 720": read_pairs([larger / "blur"], [larger / "sharp"])}.items():
-        rates, sizes = _rates(inputs, clock, size, source)
+    given, report, columns = _repeated(*inputs.pairs), Report(), []
+    larger = inputs.made("gopro", functools.partial(_mirror_out, read_pairs(inputs.pairs[:1], inputs.pairs[1:])))
+    for source in (given, _repeated(larger / "blur", larger / "sharp")):
+        size, (rates, sizes) = _size_of(source), _rates(inputs, clock, source)
         columns += [
             [size, *rates.values()],
             ["MB a pair", *(f"{sizes[at]:.2f}" if at in sizes else "" for at in rates)],
@@ -123,7 +128,7 @@ def loaders(inputs: Inputs, clock: Clock) -> Report:
                 "Crops of pairs from original files, against BasicSR's steps", 1, rates[_ORIGINAL], rates[_PEER]
             )
             report.at_least("The same from tiles", 3, rates[_TILES], rates[_PEER])
-            blending = clock.in_turns({0: _blending_seconds})[0].median
+            blending = clock.in_turns({0: lambda: _blending_seconds(tiles(inputs), clock.seconds)})[0].median
             share = blending * rates[_TILES].median / CORES
             figure = f"{share:.1%}, {digits(1e6 * blending)} µs a pair"
             report.target("Copy-blend takes under 3% of the tiled loader's time", figure, share < 0.03)

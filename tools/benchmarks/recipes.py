@@ -5,9 +5,9 @@ import os
 from typing import Any
 
 import gses_stream as gs
-from benchmarks import recipe_peers
+from benchmarks import detection, recipe_peers
 from benchmarks.clock import Clock, MakeLoader, cold_rate
-from benchmarks.detection import ours, warm_up
+from benchmarks.detection import warm_up
 from benchmarks.inputs import Inputs
 from benchmarks.report import Report
 
@@ -16,31 +16,26 @@ def loaders(inputs: Inputs, clock: Clock) -> Report:
     folder, report, rows = inputs.yolo_files(), Report(), []
     os.environ |= {"YOLO_CONFIG_DIR": str(inputs.work), "YOLO_VERBOSE": "false"}
     crowded, classes = inputs.crowded_shards().parent, [each["name"] for each in inputs.source.classes]
-    masked = {"batch_size": 4, "format": "torchvision", "masks": True, "labels": gs.Labels(keep_empty=False)}
-    lsj, small = gs.recipes.torchvision("lsj"), masked | {"batch_size": 1}
-    cases: dict[str, tuple[Any, Any, dict[str, Any], MakeLoader]] = {
+    cases: dict[str, tuple[Any, Any, MakeLoader]] = {
         (jitter := "Large-scale jitter with masks"): (
             folder,
-            lsj,
-            masked,
+            detection.jitter,
             functools.partial(recipe_peers.torchvision_lsj, folder / "coco.json", folder / "images", 4),
         ),
         "The same with 500 objects an image, batches of 1": (
             crowded,
-            lsj,
-            small,
+            functools.partial(detection.jitter, batch_size=1),
             functools.partial(recipe_peers.torchvision_lsj, crowded / "coco.json", crowded / "images", 1),
         ),
         (yolo := "YOLO's default"): (
             folder,
-            gs.recipes.yolo(),
-            {},
+            detection.yolo,
             functools.partial(recipe_peers.ultralytics_default, folder / "images", classes, 16),
         ),
     }
     warm_up(inputs)
-    for case, (home, recipe, options, peer) in cases.items():
-        on, off = (ours(home / "shards", *gses, *recipe, size=None, **options) for gses in ([gs.GSES()], []))
+    for case, (home, recipe, peer) in cases.items():
+        on, off = (recipe(home / "shards", *gses) for gses in ([gs.GSES()], []))
         cold_rate(off, 8)
         rates = clock.at_most(5 if home == folder else 3).rates({"on": on, "off": off, "peer": peer})
         report.gap(f"{case}: GSES, and none for the peer", rates["on"], rates["peer"])

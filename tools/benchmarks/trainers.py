@@ -11,7 +11,7 @@ import torch
 
 import gses_stream as gs
 from benchmarks.clock import Clock, endless, images_in
-from benchmarks.detection import ours, warm_up
+from benchmarks.detection import ours, warm_up, yolo
 from benchmarks.inputs import Inputs
 from benchmarks.report import Report
 
@@ -89,11 +89,11 @@ def _torchvision(loader: gs.DetectionLoader) -> Iterator[Any]:
 
 def adapters(inputs: Inputs, clock: Clock) -> Report:
     lists, detr = (ours(inputs.shards(), gs.GSES(), format=form) for form in ("torchvision", "detr"))
-    yolo = ours(inputs.shards(), gs.GSES(), *gs.recipes.yolo(), size=None)
+    mosaics = yolo(inputs.shards(), gs.GSES())
     cases = {
         "Lightning's `fit`": (lambda: _lightning(lists()), lists),
         "Hugging Face's `train`": (lambda: _hugging_face(inputs, detr()), detr),
-        "The loader of Ultralytics' trainer": (lambda: clock.rate(lambda: _ultralytics(inputs)), yolo),
+        "The loader of Ultralytics' trainer": (lambda: clock.rate(lambda: _ultralytics(inputs)), mosaics),
         "torchvision's `model.transform`, adapted": (lambda: clock.rate(lambda: _torchvision(lists())), lists),
     }
     report, rows, threads = Report(), [], torch.get_num_threads()
