@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 Keys = NDArray[np.uint64]
 AnyKeys = TypeVar("AnyKeys", int, Keys)  # one key, or a batch's at once
-_MASK = 2**64 - 1
+_SPLIT_MIX = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB, 2**64 - 1, 30, 27, 31
+_SPLIT_MIX_ARRAYS = tuple(np.array(each, np.uint64) for each in _SPLIT_MIX)  # NumPy converts an int at every use
 _RUN = 2**14  # keeps temporary arrays in the processor's cache
 
 
@@ -44,18 +45,20 @@ class Use(IntEnum):
     PAD_CROP = 31
 
 
-def split_mix(key: Any) -> Any:
+def split_mix(key: Any, constants: tuple[Any, ...] = _SPLIT_MIX) -> Any:
     """SplitMix64 (Steele, Lea and Flood, 2014) of an int or of an array. It is one to one."""
-    key = (key + 0x9E3779B97F4A7C15) & _MASK
-    key = ((key ^ (key >> 30)) * 0xBF58476D1CE4E5B9) & _MASK
-    key = ((key ^ (key >> 27)) * 0x94D049BB133111EB) & _MASK
-    return key ^ (key >> 31)
+    step, first, second, mask, early, middle, late = constants
+    key = (key + step) & mask
+    key = ((key ^ (key >> early)) * first) & mask
+    key = ((key ^ (key >> middle)) * second) & mask
+    return key ^ (key >> late)
 
 
 def _scramble(key: Any) -> Any:
-    if isinstance(key, np.ndarray) and key.shape == (1,):  # NumPy's calls would take five times as long
-        return np.array([split_mix(int(key[0]))], np.uint64)
-    return split_mix(key)
+    if not isinstance(key, np.ndarray):
+        return split_mix(key)
+    # For a lone key, NumPy's calls would take three times as long.
+    return np.array([split_mix(key.item())], np.uint64) if key.shape == (1,) else split_mix(key, _SPLIT_MIX_ARRAYS)
 
 
 def derive(seed: AnyKeys, *position: Any) -> AnyKeys:
@@ -80,9 +83,10 @@ def uniform(key: int, positions: NDArray[np.integer]) -> NDArray[np.float64]:
 
 
 def _unscramble(keys: Keys) -> Keys:
-    keys = (keys ^ (keys >> 31) ^ (keys >> 62)) * pow(0x94D049BB133111EB, -1, 2**64)
-    keys = (keys ^ (keys >> 27) ^ (keys >> 54)) * pow(0xBF58476D1CE4E5B9, -1, 2**64)
-    return (keys ^ (keys >> 30) ^ (keys >> 60)) - 0x9E3779B97F4A7C15
+    step, first, second, *_ = _SPLIT_MIX
+    keys = (keys ^ (keys >> 31) ^ (keys >> 62)) * pow(second, -1, 2**64)
+    keys = (keys ^ (keys >> 27) ^ (keys >> 54)) * pow(first, -1, 2**64)
+    return (keys ^ (keys >> 30) ^ (keys >> 60)) - step
 
 
 def permutation(key: int, count: int) -> NDArray[np.int32]:

@@ -5,6 +5,7 @@ import itertools
 import secrets
 import weakref
 from collections.abc import Iterator, Sequence
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -42,10 +43,10 @@ def _seed_from(pipeline: Any) -> int:
     return keys.derive(int(pipeline.seed), next(_node_numbers.setdefault(pipeline, itertools.count())))
 
 
-def _as_rgb(launches: Launches, images: list[tensors.Tensor], levels: type) -> Images:
+def _as_rgb(launches: Launches, images: tensors.Tensors, levels: type) -> Images:
     """Grey images go through as RGB."""
-    height, width, channels = np.array([image.shape for image in images]).T
-    address, chains = launches.at([image.address for image in images]), np.arange(len(images))
+    height, width, channels = images.shapes
+    address, chains = launches.at(images.addresses.tolist()), np.arange(len(height))
     packed = Images.packed(address, height, width, chains, levels)
     if len(grey := where(channels == 1)):
         spread = Images.temporary(launches, height[grey], width[grey], grey, levels)
@@ -55,7 +56,7 @@ def _as_rgb(launches: Launches, images: list[tensors.Tensor], levels: type) -> I
 
 
 def _changed(
-    device: Device, operator: Operator, sample_keys: keys.Keys, levels: type, batches: list[list[tensors.Tensor]]
+    device: Device, operator: Operator, sample_keys: keys.Keys, levels: type, batches: list[tensors.Tensors]
 ) -> list[Array]:
     launches, results = Launches(device), []
 
@@ -68,7 +69,7 @@ def _changed(
     operator.change_images(sample_keys, launches, empty, *[_as_rgb(launches, each, levels) for each in batches])
     launches.run()
     values, images, start = results[0].memory.view(levels), [], 0
-    for height, width, channels in [image.shape for image in batches[0]]:
+    for height, width, channels in batches[0].shapes.T.tolist():
         image = values[start : (start := start + 3 * height * width)].reshape(height, width, 3)
         images.append(image if channels == 3 else image[:, :, 1:2].copy())
     return images
@@ -109,14 +110,17 @@ def _node(name: str, operator: Operator, share: float, seed: int | None, *inputs
     def change_batch(*capsules: list[Any]) -> list[Any]:
         nonlocal seen
         batches, results = [tensors.tensors_in(each) for each in capsules], list(capsules[0])
-        for images in zip(*batches, strict=True):
+        for shapes in set(zip(*[map(tuple, batch.shapes.T.tolist()) for batch in batches], strict=True)):
+            images = [
+                SimpleNamespace(shape=shape, dtype=each.dtype) for shape, each in zip(shapes, batches, strict=True)
+            ]
             levels = check_images(images, operator.depths)
-            if len(images[0].shape) != 3:
-                raise OptionError(f"gs.dali.{name} takes HWC images, not the shape {tuple(images[0].shape)}")
+            if len(shapes[0]) != 3:
+                raise OptionError(f"gs.dali.{name} takes HWC images, not the shape {shapes[0]}")
         sample_keys = keys.derive_each(node_key, np.arange(seen, seen := seen + len(results)))
         if chosen := where(keys.chance(keys.derive(sample_keys, keys.Use.CHOICE), share)).tolist():
             with _on_dalis_stream(device) if device.is_gpu else contextlib.nullcontext():
-                own = [[batch[place] for place in chosen] for batch in batches]
+                own = [tensors.Tensors(each.addresses[chosen], each.shapes[:, chosen], each.dtype) for each in batches]
                 for place, image in zip(
                     chosen, _changed(device, operator, sample_keys[chosen], levels, own), strict=True
                 ):

@@ -26,7 +26,7 @@ class Work(Protocol):
 
     encoded: Encoded
 
-    def render(self, images: list[tensors.Tensor], stream: int) -> None: ...
+    def render(self, images: tensors.Tensors, stream: int) -> None: ...
 
 
 AnyWork = TypeVar("AnyWork", bound=Work)

@@ -1,4 +1,4 @@
-"""JPEG compression: libjpeg's round trip on the CPU, and the same integer arithmetic as kernels on a GPU.
+"""JPEG compression: libjpeg's round trip on the CPU, and the same integer arithmetic as kernels, mainly for a GPU.
 
 The kernels skip entropy coding, which loses nothing. Their constants and rounding rules are libjpeg's,
 for 4:2:0 chroma and its accurate integer DCT.
@@ -26,11 +26,12 @@ from gses_stream.kernels.language import (
     rows,
     u8,
 )
-from gses_stream.kernels.launches import Launches
+from gses_stream.kernels.launches import Launches, largest
 from gses_stream.kernels.pixels import clamp
 
 # A pixel at the edge of a 16 x 16 block takes some of its chroma from the next block.
 _REACH = 16
+_TOO_SMALL_FOR_PYTHON = 40 * 40  # pixels. Up to here, calling libjpeg and taking the GIL cost more than the kernels.
 _QUALITY = (25, 18, 15, 10, 7)
 # The left half of the DCT matrix with 13 fractional bits. Even rows continue mirrored, odd rows negated too.
 _HALF_DCT = (
@@ -163,7 +164,7 @@ def _round_trip(image: NDArray[np.uint8], severity: int) -> Array:
 
 
 def sample(launches: Launches, group: Group) -> None:
-    if launches.device.is_gpu:
+    if launches.device.is_gpu or largest(group.height * group.width) <= _TOO_SMALL_FOR_PYTHON:
         through_kernels(launches, group)
     else:
         launches.add_host_call(_round_trip, group.chain, *group.pixels, group.severity)

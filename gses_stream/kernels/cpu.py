@@ -29,9 +29,14 @@ _inline = numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper
 _compiling = threading.Lock()
 
 
-def compiled(function: _Function) -> _Function:
+def compiled(function: _Function, nogil: bool = True) -> _Function:
     """For a loop on the host that NumPy cannot express. Its cache does not see changes in other files."""
-    return cast(_Function, numba.njit(cache=True, nogil=True, no_cfunc_wrapper=True, error_model="numpy")(function))
+    return cast(_Function, numba.njit(cache=True, nogil=nogil, no_cfunc_wrapper=True, error_model="numpy")(function))
+
+
+def compiled_holding_lock(function: _Function) -> _Function:
+    """For a short one. Handing the GIL to the trainer and back would cost both more than the loop does."""
+    return compiled(function, nogil=False)
 
 
 # The hashes, for such loops. Stored loader states depend on them, so they never change.
@@ -59,6 +64,7 @@ def _pointer_maker(element: type) -> Any:
     return intrinsic(lambda _, address: (pointer(numba.int64), emit))
 
 
+words_at = _pointer_maker(np.int64)
 _PRIMITIVES = {
     language.rows: range,
     language.lanes: range,

@@ -137,8 +137,10 @@ class Launches:
 
     def upload_each(self, build: Callable[..., Sequence[Array]], *columns: Column) -> Sequence[Column]:
         """The addresses of the arrays that `build` returns for each row."""
-        addresses = [[self.upload(values) for values in build(*row)] for row in _rows(columns)]
-        return np.array(addresses).T if isinstance(columns[0], np.ndarray) else addresses[0]  # type: ignore[return-value]
+        listed = list(_rows(columns))
+        addresses = {row: [self.upload(values) for values in build(*row)] for row in dict.fromkeys(listed)}
+        found: Any = [addresses[row] for row in listed]
+        return np.array(found).T if isinstance(columns[0], np.ndarray) else found[0]  # type: ignore[no-any-return]
 
     def constant(self, build: Callable[..., Array], *arguments: Any) -> Column:
         """`build(*arguments)`, kept on the device for good. The last may be a column, but not of images' sizes."""

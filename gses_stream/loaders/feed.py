@@ -21,7 +21,8 @@ from gses_stream.plan.epochs import Position, Share, Step
 
 # Small batches share a job, which spreads Python's work, and keeps the threads busy to the end of DALI's steps.
 _SAMPLES_A_THREAD = 8
-_SAMPLES_ON_A_GPU = 16
+_SAMPLES_ON_A_GPU = 32
+_SMALL_SAMPLES, _SMALL_BYTES = 512, 2**23  # up to both, a job takes more still
 _MOST_CROPS = 8  # that count as one sample there, since they are decoded once
 _ENOUGH_BYTES = 2**27  # about three jobs are alive at once
 
@@ -42,7 +43,8 @@ class Feed(Generic[AnySample]):
         self._spec, self._data, self._share, self._bad, self._read_ahead = spec, spec.data, share, bad, read_ahead
         self._mixing_stops = mixing_stops
         samples = _SAMPLES_ON_A_GPU if target.type == "cuda" else _SAMPLES_A_THREAD * threads
-        self._most_steps = -(samples * min(share.plan.crops, _MOST_CROPS) // -share.batch_size)
+        self._busy_steps = -(samples * min(share.plan.crops, _MOST_CROPS) // -share.batch_size)
+        self._most_steps = max(self._busy_steps, _SMALL_SAMPLES // share.batch_size)
         most_samples = min(self._most_steps * share.batch_size, len(share.plan))
         self._decoding = Decoding(spec.images_a_sample * most_samples, spec.bits, target.index, threads)
         self._stream: Stream[Job[AnySample]] | None = None
@@ -53,10 +55,19 @@ class Feed(Generic[AnySample]):
     def _device(self) -> Any:
         """Its memory lasts as long as the stream. A job's batches, of up to two buffers each, are made all at once."""
         if self._decoding.gpu_index is None:
-            return LoaderCpu(self._decoding.threads, 2 * (self._most_steps + 2))
+            return LoaderCpu(self._decoding.threads, 2 * (self._busy_steps + 2))
         from gses_stream.loaders.gpu_device import LoaderGpu
 
         return LoaderGpu(self._decoding.gpu_index)
+
+    def _fill_a_job(self, steps: list[Step], step_bytes: int) -> bool:
+        """`step_bytes` is the most that a step has taken so far."""
+        if len(steps) < min(self._busy_steps, _ENOUGH_BYTES / step_bytes):
+            return False
+        if len(steps) >= min(self._most_steps, _SMALL_BYTES // step_bytes):
+            return True
+        rows = self._data.rows(steps[-1].entries.sample)  # large photos may follow small ones
+        return 3 * int(rows["height"].astype(int) @ rows["width"]) > 2 * step_bytes
 
     def _jobs(self, device: Any, start: Position, singles: int) -> Iterator[Job[AnySample]]:
         """The first `singles` steps are jobs of their own."""
@@ -70,7 +81,7 @@ class Feed(Generic[AnySample]):
             steps.append(step)
             ends_epoch, singles = step.is_last, singles - 1
             del step  # it holds its epoch's order, and the next epoch's may be built soon
-            if ends_epoch or singles >= 0 or len(steps) >= min(self._most_steps, _ENOUGH_BYTES / step_bytes):
+            if ends_epoch or singles >= 0 or self._fill_a_job(steps, step_bytes):
                 self._data.check_index()
                 for job in self._sound_jobs(device, steps, kept):
                     self._data.check_index()

@@ -9,8 +9,8 @@ import numpy as np
 
 from gses_stream import columns
 from gses_stream.columns import where
-from gses_stream.dali.tensors import Tensor
-from gses_stream.errors import OptionError, SampleError
+from gses_stream.dali.tensors import Tensors
+from gses_stream.errors import GsesError, OptionError, SampleError
 from gses_stream.kernels.launches import Launches
 from gses_stream.loaders.partners import Partners
 from gses_stream.loaders.sources import KeptImages, Reading
@@ -94,13 +94,16 @@ class Job(Generic[AnySample]):
         """Of the file at this place in `encoded`."""
         return self._spec.data.fault(int(self._reading.samples[place]), reason, int(self._reading.sides[place]))
 
-    def render(self, images: list[Tensor], stream: int) -> None:
+    def render(self, images: Tensors, stream: int) -> None:
         """The images last only for the call. Kernels trust their sizes, so those are checked here."""
         self._device.use()
-        for place, (image, size) in enumerate(zip(images, self._reading.sizes.T.tolist(), strict=True)):
-            if image.shape != [*size, 3]:
-                raise self.fault(place, f"it decodes to {tuple(image.shape)}, not to its indexed size")
-        self._done = self._device.render(self._launches, [image.address for image in images], stream)
+        if len(images.addresses) != len(self.encoded):
+            raise GsesError("DALI has skipped a run")
+        for place in where((images.shapes[:2] != self._reading.sizes).any(axis=0) | (images.shapes[2] != 3))[
+            :1
+        ].tolist():
+            raise self.fault(place, f"it decodes to {tuple(images.shapes[:, place].tolist())}, not to its indexed size")
+        self._done = self._device.render(self._launches, images.addresses.tolist(), stream)
         del self._launches
 
     @property

@@ -24,6 +24,11 @@ _Image = TypeVar("_Image")
 Backend = Literal["native", "imagecorruptions"]
 
 
+@functools.lru_cache(maxsize=64)
+def _records(names: Sequence[str]) -> list[Distortion]:
+    return [BY_NAME[name] for name in names]
+
+
 def _distinct(name: str, values: Any, check: Callable[[Any], Any]) -> tuple[Any, ...]:
     listed = [
         check(value) for value in (values if isinstance(values, Iterable) and not isinstance(values, str) else [values])
@@ -66,7 +71,7 @@ class Mutator(Operator, ABC):
     def _known_distortions(self) -> Collection[str]: ...
 
     def _changes(self, kind: Column, severity: Column, key: Column) -> Changes:
-        return Changes([BY_NAME[name] for name in self.distortions], kind, severity, key)
+        return Changes(_records(self.distortions), kind, severity, key)
 
     @property
     def cell_count(self) -> int:

@@ -8,15 +8,7 @@ from numpy.typing import NDArray
 
 from gses_stream import keys
 from gses_stream.columns import Integers
-from gses_stream.kernels.cpu import compiled, mix_key
 from gses_stream.render.scenes import Scenes
-
-
-@compiled
-def _derive(last: keys.Keys, following: keys.Keys) -> None:
-    """`keys.derive`, in a fifth of NumPy's time."""
-    for row in range(len(last)):
-        following[row] = mix_key(last[row])
 
 
 class Surroundings:
@@ -66,9 +58,8 @@ class Draws:
     def key(self) -> keys.Keys:
         if self._last is None:
             self._last = keys.derive(self.sample_keys, keys.Use.RECIPE, len(self.earlier))
-        _derive(self._last, following := np.empty_like(self._last))
-        self._last = following
-        return following
+        self._last = keys.derive(self._last)
+        return self._last
 
     def uniform(self, low: Any = 0, high: Any = 1) -> NDArray[np.float64]:
         return np.asarray(low + (self.key() >> 11) * ((high - low) / 2**53))

@@ -12,7 +12,7 @@ import numpy as np
 from gses_stream import keys, limits, options
 from gses_stream.columns import Integers, pick, where
 from gses_stream.errors import OptionError
-from gses_stream.kernels.cpu import compiled, mix_key, scaled_key
+from gses_stream.kernels.cpu import compiled_holding_lock, mix_key, scaled_key
 from gses_stream.kernels.launches import Column, Launches
 from gses_stream.keys import Use
 from gses_stream.ops.arrays import ANY_DEPTH, Depths, Empty, apply_to_arrays
@@ -47,7 +47,7 @@ def _spans(height: int, width: int, clean_height: int, clean_width: int) -> tupl
     return clean_height // down, height // down, clean_width // across, width // across
 
 
-@compiled
+@compiled_holding_lock
 def _draw_patches(patch_keys: Any, sides: Any, ranges: Any, is_square: bool, table: Any) -> None:
     shortest, longest, faintest, strongest = ranges
     for row in range(len(patch_keys)):

@@ -181,9 +181,6 @@ class Scenes(NamedTuple):
         return Scenes(self.height, self.width, marks, {**self.layers, number: layer}, self.dropped)
 
     def check_size(self, scale: int = 1) -> None:
-        shorter = np.minimum(self.height, self.width)
-        if shorter[row := shorter.argmin()] < 1:  # kernels trust their sizes, and a user's operator may be wrong
-            raise OptionError(f"the recipe makes a canvas of {self.width[row]} x {self.height[row]}, which is empty")
         row = (self.height * self.width).argmax()
         height, width = scale * int(self.height[row]), scale * int(self.width[row])
         if not limits.image_fits(height, width) or scale * np.maximum(self.height, self.width).max() > limits.MAX_SIDE:

@@ -401,7 +401,7 @@ def _install_in_dali(monkeypatch):
                 return None
             if options.get("synchronize_stream", True):
                 driver.note("synchronisation", "stream", DALIS_STREAM)
-            driver.here.lent = {each.address for batch in batches for each in tensors_in(batch)}
+            driver.here.lent = {each for batch in batches for each in tensors_in(batch).addresses.tolist()}
             try:
                 results = function(*batches)
             finally:
