@@ -86,7 +86,7 @@ def _compile_helper(function: Any) -> Any:
 
 @functools.cache
 def _build(kernel: Kernel) -> tuple[Any, Any]:
-    code = compile(entry.entry_tree(kernel), inspect.getfile(kernel.function), "exec")
+    code = compile(entry.entry_source(kernel), inspect.getfile(kernel.function), "exec")
     function = entry.entry_function(kernel, code, np.int64, _pointer_maker)
     function = language.rebind(function, _PRIMITIVES, _compile_helper)
     # Numba's disk cache watches only the kernel's own file. The name covers its variant and its helpers.

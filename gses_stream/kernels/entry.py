@@ -13,7 +13,7 @@ from gses_stream.kernels.language import Kernel, barrier
 OFFSET_BITS = 40  # an address in a table is a buffer's number, followed by an offset into that buffer
 SCRATCH_ALIGNMENT = 64
 # The table has one run of `_count` words for each parameter. All seven arguments are 64-bit integers.
-_LOOP = """
+_HEAD = """\
 def {name}(_table, _count, _first, _last, _buffers, _scratch, _scratch_bytes):
     _words = _int64_at(_table)
     _reals = _float64_at(_table)
@@ -21,7 +21,6 @@ def {name}(_table, _count, _first, _last, _buffers, _scratch, _scratch_bytes):
     for _item in _items(_first, _last):
         _free = _scratch + _worker() * _scratch_bytes
         {arguments}
-        _barrier()
 """
 _ELEMENTS = (np.uint8, np.uint16, np.int32, np.int64, np.float32, np.float64)
 
@@ -53,19 +52,18 @@ def _arguments(kernel: Kernel) -> Iterator[str]:
             yield f"{name} = _{role}({word.replace('_words', '_reals') if role == 'float' else word})"
 
 
-def entry_tree(kernel: Kernel) -> ast.Module:
+def entry_source(kernel: Kernel) -> str:
     """The body keeps its line numbers, so that a compiler's complaint points into the kernel's file."""
     lines, first_line = inspect.getsourcelines(kernel.function)
-    original: Any = ast.increment_lineno(ast.parse(textwrap.dedent("".join(lines))).body[0], first_line - 1)
-    tree: Any = ast.parse(_LOOP.format(name=original.name, arguments="; ".join(_arguments(kernel))))
-    for node in ast.walk(tree):
-        ast.copy_location(node, original)
-    tree.body[0].body[-1].body[-1:-1] = original.body[ast.get_docstring(original) is not None :]
-    return ast.Module(tree.body, [])
+    original: Any = ast.parse(text := textwrap.dedent("".join(lines))).body[0]
+    skipped: int = original.body[ast.get_docstring(original) is not None].lineno - 1
+    body = textwrap.indent("".join(text.splitlines(keepends=True)[skipped:]), "    ")
+    head = _HEAD.format(name=original.name, arguments="; ".join(_arguments(kernel)))
+    return "\n" * (first_line + skipped - 1 - head.count("\n")) + f"{head}{body}        _barrier()\n"
 
 
 def entry_function(kernel: Kernel, code: Any, whole: type, pointer_maker: Callable[[type], Any]) -> Any:
-    """From the compiled `entry_tree`. `whole` is the back end's `int`, and a pointer is made from an address."""
+    """From the compiled `entry_source`. `whole` is the back end's `int`, and a pointer is made from an address."""
     scope = kernel.function.__globals__ | {f"_{each.__name__}_at": pointer_maker(each) for each in _ELEMENTS}
     scope |= {"_int": whole, "_float": np.float32, "_key": np.uint64}
     scope |= {"_items": items, "_worker": worker, "_barrier": barrier}

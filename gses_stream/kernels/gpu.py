@@ -1,6 +1,5 @@
 """Compiles kernels with cupyx.jit, and queues a batch's launches after one allocation and one upload."""
 
-import ast
 import functools
 import linecache
 import sys
@@ -83,7 +82,7 @@ def build(kernel: Kernel) -> Any:
     A `jit.rawkernel` infers its argument types again at every launch, which takes longer than these
     kernels run. So each is transpiled once, and then launched directly.
     """
-    text, name = ast.unparse(entry.entry_tree(kernel)), f"<{kernel.function.__name__} {id(kernel)}>"
+    text, name = entry.entry_source(kernel), f"<{kernel.function.__name__} {id(kernel)}>"
     linecache.cache[name] = len(text), None, text.splitlines(keepends=True), name  # cupyx.jit reads source text
     function = entry.entry_function(kernel, compile(text, name, "exec"), np.int32, _pointer_maker)
     signature = [_cuda_types.Scalar(np.int64)] * function.__code__.co_argcount

@@ -135,12 +135,12 @@ class Launches:
         self.uploads += bytes(-len(self.uploads) % _HOST_WORD)
         return (_UPLOADS << OFFSET_BITS) + start
 
-    def upload_each(self, build: Callable[..., Sequence[Array]], *columns: Column) -> Sequence[Column]:
+    def upload_each(self, build: Callable[..., Sequence[Array]], *columns: Column) -> Any:
         """The addresses of the arrays that `build` returns for each row."""
         listed = list(_rows(columns))
         addresses = {row: [self.upload(values) for values in build(*row)] for row in dict.fromkeys(listed)}
         found: Any = [addresses[row] for row in listed]
-        return np.array(found).T if isinstance(columns[0], np.ndarray) else found[0]  # type: ignore[no-any-return]
+        return np.array(found).T if isinstance(columns[0], np.ndarray) else found[0]
 
     def constant(self, build: Callable[..., Array], *arguments: Any) -> Column:
         """`build(*arguments)`, kept on the device for good. The last may be a column, but not of images' sizes."""

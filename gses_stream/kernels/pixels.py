@@ -1,6 +1,6 @@
 """Small steps that several kernels share. Images are interleaved RGB, so a row has 3 * width values."""
 
-from gses_stream.kernels.language import Array, Floats, at, barrier, f32, helper, i32, lanes, u8
+from gses_stream.kernels.language import Array, Floats, Reals, at, barrier, f32, f64, helper, i32, lanes, u8
 
 TAP_GROUP = 4  # filters are applied four taps at a time, so their weights are padded with zeros
 
@@ -67,6 +67,14 @@ def read_between_rows(out: Floats, image: Array, height: int, width: int, y: flo
 
 
 @helper
-def read_between_columns(row: Floats, x: float, channel: int) -> float:
-    left = i32(x)
-    return lerp(row[3 * left + channel], row[3 * left + 3 + channel], x - f32(left))
+def bound(edges: Reals, count: int, y: int, width: int, side: int) -> int:
+    """With the side 1, the first column of a region's row. With -1, the one after its last.
+
+    Each edge is the side that it bounds, and the slope and the intercept that give its column.
+    """
+    tightest = i32(min(side * width, 0))
+    for edge in range(count):
+        if edges[3 * edge] == f64(side):
+            crossing = min(max(edges[3 * edge + 1] * f64(y) + edges[3 * edge + 2], f64(0)), f64(width))
+            tightest = max(tightest, i32(side * (width - i32(f64(width) - crossing))))
+    return side * tightest

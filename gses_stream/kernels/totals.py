@@ -8,6 +8,7 @@ from gses_stream.kernels.language import (
     Kernel,
     Levels,
     LongScratch,
+    Reals,
     at,
     barrier,
     f32,
@@ -17,6 +18,7 @@ from gses_stream.kernels.language import (
     rows,
 )
 from gses_stream.kernels.launches import Column, Launches
+from gses_stream.kernels.pixels import bound
 
 _ROWS_A_STRIP = 32  # strips let a GPU's blocks share an image
 _SLOTS = 96  # a multiple of the channels
@@ -24,7 +26,16 @@ _SLOTS = 96  # a multiple of the channels
 
 @Kernel
 def total_strips(
-    partial: Ints, image: Levels, height: int, length: int, stride: int, planes: int, plane: int, greatest: int
+    partial: Ints,
+    image: Levels,
+    height: int,
+    length: int,
+    stride: int,
+    planes: int,
+    plane: int,
+    edges: Reals,
+    edge_count: int,
+    greatest: int,
 ) -> None:
     strips = (height + _ROWS_A_STRIP - 1) // _ROWS_A_STRIP
     for row in rows(planes * strips):
@@ -34,12 +45,11 @@ def total_strips(
             total[j] = 0
         for y in range(first, min(first + _ROWS_A_STRIP, height)):
             values = at(image, row // strips * plane + y * stride)
-            if greatest:
-                for j in lanes(length):
-                    total[j] = max(total[j], i32(values[j]))
-            else:
-                for j in lanes(length):
-                    total[j] += i32(values[j])
+            start = bound(edges, edge_count, y, length, 1)
+            end = bound(edges, edge_count, y, length, -1)
+            for j in lanes(end):
+                value = i32(values[j]) if j >= start else i32(0)
+                total[j] = max(total[j], value) if greatest else i32(total[j] + value)
 
 
 @Kernel
@@ -70,6 +80,7 @@ def totals(
     stride: Column,
     *,
     plane: Column = None,
+    edges: tuple[Column, int] = (0, 0),
     greatest: bool = False,
     levels: type = np.uint8,
 ) -> Column:
@@ -77,6 +88,6 @@ def totals(
     planes, count = 1 if plane is None else 3, (height + _ROWS_A_STRIP - 1) // _ROWS_A_STRIP * length
     out = launches.temporary(4 * (planes * count + 3))
     layout = height, length, stride, planes, 0 if plane is None else plane
-    launches.add(total_strips.variant(levels), chains, out + 12, image, *layout, greatest)
+    launches.add(total_strips.variant(levels), chains, out + 12, image, *layout, *edges, greatest)
     launches.add(total_columns, chains, out, out + 12, count, planes, 3 // planes, greatest, _SLOTS)
     return out

@@ -60,7 +60,7 @@ def _trace(
     sums: Any,
 ) -> int:
     """Each pixel takes the stored one under its centre. Returns the number of spans, which `out` may not have held."""
-    count, found = 0, np.empty(windows[1, 1].max() + 2, np.int64)
+    count, found = 0, np.empty(windows[1, 1].max() + 3, np.int64)
     for row in range(len(heights)):
         first, end, height = firsts[row], ends[row], heights[row]
         xx, xy, x0, yx, yy, y0 = (

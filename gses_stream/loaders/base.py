@@ -17,7 +17,6 @@ from gses_stream.loaders import environment, states
 from gses_stream.loaders.faults import BadSamples
 from gses_stream.loaders.feed import Feed
 from gses_stream.loaders.job import unstackable
-from gses_stream.loaders.read_ahead import ReadAhead
 from gses_stream.loaders.spec import AnySample, Spec
 from gses_stream.loaders.stats import Stats
 from gses_stream.ops.distorting import Mutator
@@ -162,9 +161,11 @@ class Loader(ABC, Generic[AnySample]):
             kinds = math.gcd(self.world_size, plan.streams.count)
             kind, place = divmod(self.rank, self.world_size // kinds)
             self._share = dataclasses.replace(self._share, rank=place * kinds + kind)
-        self._read_ahead = (
-            ReadAhead(self._data, self._share, streams, nodes) if streams and self._data.is_remote else None
-        )
+        self._read_ahead = None
+        if streams and self._data.is_remote:
+            from gses_stream.loaders.read_ahead import ReadAhead  # local shards need no fsspec
+
+            self._read_ahead = ReadAhead(self._data, self._share, streams, nodes)
 
     def __len__(self) -> int:
         """This rank's number of batches in a whole epoch."""

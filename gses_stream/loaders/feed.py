@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Iterator
-from typing import Any, Generic
+from typing import TYPE_CHECKING, Any, Generic
 
 import torch
 
@@ -13,11 +13,13 @@ from gses_stream.errors import GsesError, SampleError
 from gses_stream.loaders.devices import LoaderCpu
 from gses_stream.loaders.faults import BadSamples
 from gses_stream.loaders.job import Job
-from gses_stream.loaders.read_ahead import ReadAhead
 from gses_stream.loaders.sources import KeptImages
 from gses_stream.loaders.spec import AnySample, Spec
 from gses_stream.loaders.stats import Stats
 from gses_stream.plan.epochs import Position, Share, Step
+
+if TYPE_CHECKING:
+    from gses_stream.loaders.read_ahead import ReadAhead
 
 # Small batches share a job, which spreads Python's work, and keeps the threads busy to the end of DALI's steps.
 _SAMPLES_A_THREAD = 8
@@ -37,7 +39,7 @@ class Feed(Generic[AnySample]):
         target: torch.device,
         threads: int,
         bad: BadSamples,
-        read_ahead: ReadAhead | None,
+        read_ahead: "ReadAhead | None",
         mixing_stops: int | None,
     ) -> None:
         self._spec, self._data, self._share, self._bad, self._read_ahead = spec, spec.data, share, bad, read_ahead

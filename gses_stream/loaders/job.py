@@ -21,6 +21,7 @@ from gses_stream.plan.epochs import Position, Step, Usable
 from gses_stream.render.layout import Layout
 from gses_stream.render.regions import Canvases
 from gses_stream.render.renderer import View, render
+from gses_stream.render.scenes import check_canvases
 
 
 def unstackable(reason: str) -> OptionError:
@@ -33,8 +34,8 @@ def _draft(spec: Spec[Any], steps: Sequence[Step], partners: Partners) -> Draft:
     bounds = [0, *itertools.accumulate(len(step.entries.sample) for step in steps)]
     scenes, sample_keys, sources = spec.start(partners.entries)
     scenes = spec.finish(compose(spec.operators, scenes, Draws(sample_keys, np.arange(bounds[-1]), partners)))
-    scenes.check_size(max(spec.scales))
     layout = Layout.of(bounds, scenes.height, scenes.width, 1 if spec.stacks else spec.stride)
+    check_canvases(max(spec.scales) * layout.height, max(spec.scales) * layout.width)
     if spec.stacks and np.count_nonzero(layout.height * layout.width - scenes.height * scenes.width):
         raise unstackable("differ in size after augment")
     if len(partners.entries.sample) > bounds[-1]:

@@ -1,4 +1,4 @@
-"""Operators that change colours. Each acts on the canvas as it stands at its place in the list."""
+"""Operators that change colours. Each acts on what later crops leave of the canvas at its place in the list."""
 
 import itertools
 from dataclasses import dataclass

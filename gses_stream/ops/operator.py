@@ -17,7 +17,7 @@ from gses_stream.render.images import Images
 from gses_stream.render.output import Writer
 from gses_stream.render.regions import Canvases
 from gses_stream.render.renderer import View, render
-from gses_stream.render.scenes import Scenes
+from gses_stream.render.scenes import Scenes, check_canvases
 
 _Image = TypeVar("_Image")
 _PLANES = Writer.of(None, "uint8", False, None)
@@ -65,7 +65,7 @@ class Operator:
         own = Images._make([*np.array([image.address, image.height, image.width, image.stride, 0])[:, None], np.uint8])
         draws = Draws(np.array([key], np.uint64), own.chain, Surroundings(image.height, image.width))
         scenes = compose([self], Scenes.of(own.height, own.width), draws)
-        scenes.check_size()
+        check_canvases(scenes.height, scenes.width)
         height, width = int(scenes.height[0]), int(scenes.width[0])
         planes = launches.temporary(3 * height * width)
         shown = own.take(np.zeros(np.count_nonzero(scenes.pieces.is_shown), np.int64))

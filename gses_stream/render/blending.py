@@ -26,8 +26,8 @@ from gses_stream.kernels.language import (
     u8,
 )
 from gses_stream.kernels.launches import Column, Launches
-from gses_stream.kernels.pixels import clamp, lerp
-from gses_stream.render.regions import PEAKS, Colour, Regions, bound
+from gses_stream.kernels.pixels import bound, clamp, lerp
+from gses_stream.render.regions import PEAKS, Colour, Regions
 from gses_stream.render.scenes import PixelStep
 
 PATCH_FIELDS = 5  # top, left, height, width and beta

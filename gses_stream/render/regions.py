@@ -7,8 +7,9 @@ import numpy as np
 from gses_stream.columns import Integers
 from gses_stream.geometry.maps import Map, Maps
 from gses_stream.geometry.outlines import PIXEL_CENTRE, Outlines
-from gses_stream.kernels.language import Kernel, Levels, Reals, as_element, at, f64, helper, i32, lanes, rows
+from gses_stream.kernels.language import Kernel, Levels, Reals, as_element, at, lanes, rows
 from gses_stream.kernels.launches import Column, Launches
+from gses_stream.kernels.pixels import bound
 
 Colour = tuple[int, int, int]
 PEAKS: dict[type, int] = {np.uint8: 255, np.uint16: 65535, np.float32: 1}
@@ -74,7 +75,7 @@ class Regions(NamedTuple):
 
 
 def _edges_by_row(launches: Launches, outlines: Outlines, top: Integers, left: Integers) -> Column:
-    """Each edge as the side that it bounds, and a slope and an intercept that give its column in a window's row."""
+    """As `bound` takes them."""
     if not len(outlines.edges):
         return top * 0
     a, b, c = outlines.edges.transpose(1, 2, 0)
@@ -82,17 +83,6 @@ def _edges_by_row(launches: Launches, outlines: Outlines, top: Integers, left: I
     a = np.where(side, a, 1)
     table = np.stack([side, -b / a, -(b * (top[:, None] + 0.5) + c) / a - left[:, None] - PIXEL_CENTRE], axis=2)
     return launches.upload(table) + table[0].nbytes * np.arange(len(top))
-
-
-@helper
-def bound(edges: Reals, count: int, y: int, width: int, side: int) -> int:
-    """With the side 1, the first column of a row. With -1, the one after its last."""
-    tightest = i32(min(side * width, 0))
-    for edge in range(count):
-        if edges[3 * edge] == f64(side):
-            crossing = min(max(edges[3 * edge + 1] * f64(y) + edges[3 * edge + 2], f64(0)), f64(width))
-            tightest = max(tightest, i32(side * (width - i32(f64(width) - crossing))))
-    return side * tightest
 
 
 @Kernel

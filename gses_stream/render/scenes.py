@@ -180,8 +180,9 @@ class Scenes(NamedTuple):
         marks = Marks.joined([self.marks, Marks.covering(number, rows, rows, self.height[rows], self.width[rows])])
         return Scenes(self.height, self.width, marks, {**self.layers, number: layer}, self.dropped)
 
-    def check_size(self, scale: int = 1) -> None:
-        row = (self.height * self.width).argmax()
-        height, width = scale * int(self.height[row]), scale * int(self.width[row])
-        if not limits.image_fits(height, width) or scale * np.maximum(self.height, self.width).max() > limits.MAX_SIDE:
-            raise OptionError(f"the recipe makes a canvas of {width:,} x {height:,}; the limit is {limits.IMAGE_LIMIT}")
+
+def check_canvases(height: Integers, width: Integers) -> None:
+    areas, sides = height * width.astype(float), np.maximum(height, width)
+    for row in (areas.argmax(), sides.argmax()):
+        if not limits.image_fits(tall := int(height[row]), wide := int(width[row])):
+            raise OptionError(f"the recipe makes a canvas of {wide:,} x {tall:,}; the limit is {limits.IMAGE_LIMIT}")

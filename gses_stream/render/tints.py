@@ -21,8 +21,9 @@ from gses_stream.kernels.language import (
     rows,
 )
 from gses_stream.kernels.launches import Column, Launches
+from gses_stream.kernels.pixels import bound
 from gses_stream.kernels.totals import totals
-from gses_stream.render.regions import PEAKS, Regions, bound
+from gses_stream.render.regions import PEAKS, Regions
 from gses_stream.render.scenes import PixelStep
 
 
@@ -105,7 +106,10 @@ def mix_levels(
     third: int,
     peak: Fixed,
 ) -> None:
-    offset = mean * _luma(sums[0], sums[1], sums[2]) / f32(max(height * width, 1))
+    pixels = 0
+    for row in range(height if mean else 0):
+        pixels += max(bound(edges, edge_count, row, width, -1) - bound(edges, edge_count, row, width, 1), 0)
+    offset = mean * _luma(sums[0], sums[1], sums[2]) / f32(max(pixels, 1))
     for y in rows(height):
         start = bound(edges, edge_count, y, width, 1)
         reds = at(canvas, y * stride + start)
@@ -157,6 +161,13 @@ class LevelMix(PixelStep):
             mean, sums = 0.0, launches.constant(np.zeros, 3, np.float32)
             if self.mean is not None:
                 mean, window = _of(self.mean, view), (view.canvas, view.height, view.width, view.stride)
-                sums = totals(launches, view.chain, *window, plane=view.plane, levels=view.dtype)
+                sums = totals(
+                    launches,
+                    view.chain,
+                    *window,
+                    plane=view.plane,
+                    edges=(view.edges, view.edge_count),
+                    levels=view.dtype,
+                )
             mix = _of(self.own, view), _of(self.grey, view), mean, sums, *_of(self.order, view)
             view.add(launches, mix_levels.variant(view.dtype, peak=PEAKS[view.dtype]), *mix)

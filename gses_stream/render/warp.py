@@ -21,9 +21,9 @@ from gses_stream.kernels.language import (
     rows,
 )
 from gses_stream.kernels.launches import Launches
-from gses_stream.kernels.pixels import lerp
+from gses_stream.kernels.pixels import bound, lerp
 from gses_stream.render.images import Images
-from gses_stream.render.regions import Regions, bound
+from gses_stream.render.regions import Regions
 
 
 @Kernel

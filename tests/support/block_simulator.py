@@ -101,7 +101,7 @@ def _simulated(function):
 
 @functools.cache
 def _entry(kernel):
-    code = compile(entry.entry_tree(kernel), inspect.getfile(kernel.function), "exec")
+    code = compile(entry.entry_source(kernel), inspect.getfile(kernel.function), "exec")
     return _simulated(entry.entry_function(kernel, code, int, _pointer_maker))
 
 

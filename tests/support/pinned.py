@@ -524,7 +524,7 @@ def _compare(actual, expected, place, errors, waived):
 
 
 def assert_same(actual, expected, levels=1, rare_levels=None, waived=None):
-    """Pixels may stray by `levels`, and 1% of them by `rare_levels`. `waived` has the share of a field that may differ."""
+    """Pixels may stray by `levels`, and 1% of them by `rare_levels`. `waived` has fields' shares that may differ."""
     errors = {}
     _compare(actual, expected, "", errors, waived or {})
     for place, error in errors.items():
