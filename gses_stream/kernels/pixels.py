@@ -1,6 +1,22 @@
 """Small steps that several kernels share. Images are interleaved RGB, so a row has 3 * width values."""
 
-from gses_stream.kernels.language import Array, Floats, Reals, at, barrier, f32, f64, helper, i32, lanes, u8
+from typing import Any
+
+from gses_stream.kernels.language import (
+    Array,
+    Floats,
+    Levels,
+    Reals,
+    as_element,
+    at,
+    barrier,
+    f32,
+    f64,
+    helper,
+    i32,
+    lanes,
+    u8,
+)
 
 TAP_GROUP = 4  # filters are applied four taps at a time, so their weights are padded with zeros
 
@@ -19,6 +35,12 @@ def floor_level(value: float) -> int:
 @helper
 def nearest_level(value: float) -> int:
     return u8(i32(min(max(value + f32(0.5), f32(0)), f32(255))))
+
+
+@helper
+def as_value(out: Levels, level: int, divisor: int) -> Any:
+    """The level itself, or for floats its share of the peak."""
+    return as_element(out, level) if divisor == 1 else as_element(out, f32(level) / f32(divisor))
 
 
 @helper

@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 
 from gses_stream import options
 from gses_stream.errors import OptionError
-from gses_stream.kernels.language import Fixed, Kernel, Levels, as_element, at, f32, i32, lanes, rows
+from gses_stream.kernels.language import Fixed, Kernel, Levels, at, i32, lanes, rows
 from gses_stream.kernels.launches import Launches
+from gses_stream.kernels.pixels import as_value
 from gses_stream.render.regions import PEAKS, Canvases, Colour
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -72,7 +73,7 @@ def write_planes(
             source = at(image, (channel * height + y) * width)
             values = at(table, channel * (_BLANK + 1))
             for x in lanes(covered):
-                row[x * pitch] = as_element(row, f32(source[x]) / f32(peak)) if peak else values[i32(source[x])]
+                row[x * pitch] = as_value(row, source[x], peak) if peak else values[i32(source[x])]
             for x in lanes(canvas_width - covered):
                 row[(covered + x) * pitch] = values[_BLANK]
 

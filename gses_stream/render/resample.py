@@ -14,7 +14,6 @@ from gses_stream.kernels.language import (
     IntScratch,
     Kernel,
     Levels,
-    as_element,
     at,
     barrier,
     f32,
@@ -24,7 +23,7 @@ from gses_stream.kernels.language import (
     rows,
 )
 from gses_stream.kernels.launches import Launches
-from gses_stream.kernels.pixels import clear, lerp
+from gses_stream.kernels.pixels import as_value, clear, lerp
 from gses_stream.render.images import Images
 from gses_stream.render.regions import PEAKS, Regions
 
@@ -101,13 +100,16 @@ def _filter_across(reds: Floats, width: int, row: Floats, firsts: Ints, weights:
 
 
 @helper
-def _split_row(reds: Floats, width: int, pixels: Levels, step: int) -> None:
-    greens = at(reds, width)
-    blues = at(greens, width)
+def _split_row(reds: Levels, plane: int, width: int, pixels: Levels, step: int, divisor: int) -> None:
+    greens = at(reds, plane)
+    blues = at(greens, plane)
     for x in lanes(width):
-        reds[x] = f32(pixels[step * x])
-        greens[x] = f32(pixels[step * x + 1])
-        blues[x] = f32(pixels[step * x + 2])
+        red = pixels[step * x]
+        green = pixels[step * x + 1]
+        blue = pixels[step * x + 2]
+        reds[x] = as_value(reds, red, divisor)
+        greens[x] = as_value(reds, green, divisor)
+        blues[x] = as_value(reds, blue, divisor)
 
 
 @Kernel
@@ -149,20 +151,19 @@ def resample_window(
         if is_copy:
             pixels = at(image, i32(centre) * source_stride + 3 * i32(first_column))
             if column_step > f32(0):  # with a constant step the CPU's loop vectorises
-                _split_row(planes, width, pixels, 3)
+                _split_row(at(canvas, y * stride), plane, width, pixels, 3, divisor)
             else:
-                _split_row(planes, width, pixels, -3)
-        else:
-            barrier()
-            _filter_down(row, image, source_stride, source_height, 3 * source_width, centre, row_radius, row_taps)
-            barrier()
-            _filter_across(planes, width, row, firsts, weights, column_taps)
+                _split_row(at(canvas, y * stride), plane, width, pixels, -3, divisor)
+            continue
+        barrier()
+        _filter_down(row, image, source_stride, source_height, 3 * source_width, centre, row_radius, row_taps)
+        barrier()
+        _filter_across(planes, width, row, firsts, weights, column_taps)
         for channel in range(3):
             out = at(canvas, channel * plane + y * stride)
             values = at(planes, channel * width)
             for x in lanes(width):
-                level = i32(values[x] + f32(0.5))
-                out[x] = as_element(out, level) if divisor == 1 else as_element(out, f32(level) / f32(divisor))
+                out[x] = as_value(out, i32(values[x] + f32(0.5)), divisor)
 
 
 def resample(launches: Launches, regions: Regions, images: Images, antialiased: NDArray[np.bool_]) -> None:

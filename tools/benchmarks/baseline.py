@@ -51,7 +51,7 @@ def _loaders(inputs: Inputs, clock: Clock) -> Iterator[_Row]:
     }
     for case, make in loaders.items():
         inputs.versions.each(cold_rate, make, 1)
-        length = 2 if case.startswith("4K") else 0.6  # few 4K photos fit in a round
+        length = 2 if case.startswith("4K") else 1  # few 4K photos fit in a round
         measures = inputs.versions.measures(clock._replace(seconds=length * clock.seconds).rate, make)
         yield _Row(f"{case}, images/s", [*clock.in_turns(measures).values()], is_rate=True)
 
