@@ -46,7 +46,8 @@ class Feed(Generic[AnySample]):
         self._mixing_stops = mixing_stops
         samples = _SAMPLES_ON_A_GPU if target.type == "cuda" else _SAMPLES_A_THREAD * threads
         self._busy_steps = -(samples * min(share.plan.crops, _MOST_CROPS) // -share.batch_size)
-        self._most_steps = max(self._busy_steps, _SMALL_SAMPLES // share.batch_size)
+        # Reading that far ahead would outrun the blocks that a remote cache has room for.
+        self._most_steps = max(self._busy_steps, 0 if read_ahead else _SMALL_SAMPLES // share.batch_size)
         most_samples = min(self._most_steps * share.batch_size, len(share.plan))
         self._decoding = Decoding(spec.images_a_sample * most_samples, spec.bits, target.index, threads)
         self._stream: Stream[Job[AnySample]] | None = None

@@ -259,8 +259,8 @@ def test_a_users_operator_cannot_leave_an_empty_canvas(data, height):
         def edit(self, scenes, drawn):
             return scenes.cropped(Window(0, 0, np.where(scenes.height == 20, height, 5), 9))
 
-    with pytest.raises(gs.OptionError, match=f"canvas of 9 x {height}"):
+    with pytest.raises(gs.OptionError, match=f"sides of at least 1, not .*{height}"):
         Erase()(noise(20, 30), seed=0)
     for each in data.values():
-        with pytest.raises(gs.OptionError, match=f"canvas of 9 x {height}"):
+        with pytest.raises(gs.OptionError, match=f"sides of at least 1, not .*{height}"):
             each.run([Erase()])
