@@ -1,6 +1,5 @@
 """Instance masks: from COCO's encodings to a batch's tensors, whole or as Ultralytics takes them."""
 
-import itertools
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +17,8 @@ from gses_stream.labels.kind import LabelKind, Labelled, Pieces, read_each
 from gses_stream.labels.segmentations import RunEdges
 from gses_stream.labels.spans import Spans, paint_spans, trace
 from gses_stream.render.layout import Layout, Painted
+
+_LISTED_BYTES = 12  # an object's first span, its count of spans and its value
 
 
 def _stored(objects: Objects, pieces: Pieces) -> tuple[NDArray[np.int32], Integers, Integers]:
@@ -49,31 +50,21 @@ class _Painter:
         painted, addresses = self._layout.allocate(self._launches, np.uint8, counts, height, width, zeroed=True)
         numbers = np.arange(len(rows))
         planes = addresses[owners] + (numbers - owners.searchsorted(owners)) * (height * width)[owners]
-        self._launches.add(
-            paint_spans, owners, planes, width[owners], self._table, self._listed(rows, 1) + 12 * numbers, 1
-        )
+        listed = self._listed(rows, 1) + _LISTED_BYTES * numbers
+        self._launches.add(paint_spans, owners, planes, width[owners], self._table, listed, 1)
         return painted
 
     def together(self, rows: Integers, owners: Integers, values: Integers, dtype: type | None) -> list[Painted]:
         """A plane for each sample, which holds the last object's value at each pixel. None is a type that fits."""
         samples, (height, width), painted = np.arange(self._size.shape[1]), self._size, []
-        listed, counts = (
-            self._listed(rows, values) + 12 * owners.searchsorted(samples),
-            np.bincount(owners, None, len(samples)),
-        )
+        listed = self._listed(rows, values) + _LISTED_BYTES * owners.searchsorted(samples)
+        counts = np.bincount(owners, minlength=len(samples))
         for batch in self._layout.batches:
             own = dtype or (np.uint8 if counts[batch].max() < 256 else np.int32)
             alone = Layout([0, batch.stop - batch.start], height[batch], width[batch])
             planes, addresses = alone.allocate(self._launches, own, 1, alone.height, alone.width, zeroed=True)
-            self._launches.add(
-                paint_spans.variant(own),
-                samples[batch],
-                addresses,
-                alone.width,
-                self._table,
-                listed[batch],
-                counts[batch],
-            )
+            paint = paint_spans.variant(own)
+            self._launches.add(paint, samples[batch], addresses, alone.width, self._table, listed[batch], counts[batch])
             painted += planes
         return painted
 
@@ -88,10 +79,8 @@ class Masks(LabelKind):
         marks, ratio = pieces.marks.take(objects.pieces), self.ratio or 1
         # After a cut or a turn, only the mask tells where the object is.
         is_cut = objects.visible < 1
-        is_measured, size = (
-            is_cut | Map.of(marks.move).is_slanted,
-            np.maximum([layout.height, layout.width], ratio) // ratio,
-        )
+        is_measured = is_cut | Map.of(marks.move).is_slanted
+        size = np.maximum([layout.height, layout.width], ratio) // ratio
         grids = np.array([*size[:, objects.owners], is_measured])
         spans = trace(_stored(objects, pieces), pieces.height[objects.pieces], marks.move, marks.outlines, grids, ratio)
         fits = is_measured & (spans.areas > 0)
@@ -116,12 +105,9 @@ def stored_rle(mask: NDArray[np.bool_], back: Map, height: int, width: int) -> d
     across = np.flatnonzero(mask.any(axis=0))
     left, right = (across[0], across[-1] + 1) if len(across) else (0, 0)
     edges = np.flatnonzero(np.diff(mask[:, left:right].T.ravel(), prepend=False, append=False)) + left * len(mask)
-    runs, (tall, wide, _) = (
-        (edges.astype(np.int32), np.array([0]), np.array([len(edges)])),
-        (grid := np.array([[height], [width], [0]])),
-    )
-    column, top, bottom = trace(runs, np.array([len(mask)]), back.table(1), Outlines.of_sizes(tall, wide), grid).table.T
+    runs, grid = (edges.astype(np.int32), np.array([0]), np.array([len(edges)])), np.array([[height], [width], [0]])
+    column, top, bottom = trace(runs, np.array([len(mask)]), back.table(1), Outlines.of_sizes(*grid[:2]), grid).table.T
     positions, counts = np.unique([column * height + top, column * height + bottom], return_counts=True)
-    lengths = np.diff([*itertools.chain([0], positions[counts == 1].tolist(), [height * width])])
+    lengths = np.diff([0, *positions[counts == 1].tolist(), height * width])
     rle = {"size": [height, width], "counts": lengths[: -1 if len(lengths) > 1 and not lengths[-1] else None].tolist()}
     return rle | {"counts": coco_mask.frPyObjects(rle, height, width)["counts"].decode()}

@@ -18,7 +18,8 @@ from gses_stream.loaders.spec import AnySample, Draft, Rendered, Spec
 from gses_stream.ops.draws import Draws
 from gses_stream.ops.operator import compose
 from gses_stream.plan.epochs import Position, Step, Usable
-from gses_stream.render.layout import Layout
+from gses_stream.render.images import Images
+from gses_stream.render.layout import Layout, Painted
 from gses_stream.render.regions import Canvases
 from gses_stream.render.renderer import View, render
 from gses_stream.render.scenes import check_canvases
@@ -44,6 +45,27 @@ def _draft(spec: Spec[Any], steps: Sequence[Step], partners: Partners) -> Draft:
     return Draft(partners.entries, sources, scenes, pieces.take(where(pieces.is_shown)), layout)
 
 
+def _reading(launches: Launches, spec: Spec[Any], draft: Draft, shares: bool, kept: KeptImages | None) -> Reading:
+    """Of each view's pieces in turn. DALI refuses an empty batch, so one image is read even if none is shown."""
+    items, owners = (draft.shown.item, draft.shown.owner) if len(draft.shown.item) else np.zeros((2, 1), np.int64)
+    rows = np.concatenate([items + view * len(draft.entries.sample) for view in range(len(spec.scales))])
+    levels, chains = np.uint8 if spec.bits == 8 else np.uint16, np.concatenate([owners] * len(spec.scales))
+    return Reading(launches, spec.data, levels, draft.sources.take(rows), chains, shares, kept)
+
+
+def _painted(launches: Launches, spec: Spec[Any], draft: Draft, images: Images) -> list[list[Painted]]:
+    """Each view's batches."""
+    layout, count, dtype, views, outputs = draft.layout, len(draft.shown.item), spec.writer.stored_as, [], []
+    for view, scale in enumerate(spec.scales):
+        size = scale * layout.height, scale * layout.width
+        painted, addresses = layout.allocate(launches, dtype, 3, *size)
+        own = images.take(slice(view * count, (view + 1) * count))
+        views.append(View(own, Canvases(addresses, *size, dtype), scale))
+        outputs.append(painted)
+    render(launches, draft.scenes, views, spec.writer)
+    return outputs
+
+
 class Job(Generic[AnySample]):
     def __init__(
         self,
@@ -60,30 +82,13 @@ class Job(Generic[AnySample]):
         epoch, entries = steps[0].epoch, columns.joined([step.entries for step in steps])
         partners = Partners(spec, epoch, entries, usable, mixing_stops)  # type: ignore[arg-type]
         draft = _draft(spec, steps, partners)
-        layout, shown, entry_count = draft.layout, draft.shown, len(draft.entries.sample)
-        # DALI refuses an empty batch, so one image is read even if no piece is shown.
-        items, owners = (shown.item, shown.owner) if len(shown.item) else np.zeros((2, 1), np.int64)
-        rows = np.concatenate([items + view * entry_count for view in range(len(spec.scales))])
-        chains, shares = (
-            np.concatenate([owners] * len(spec.scales)),
-            entry_count > layout.bounds[-1] or epoch.plan.crops > 1,
-        )
-        levels, sources = np.uint8 if spec.bits == 8 else np.uint16, draft.sources.take(rows)
-        self._reading = reading = Reading(
-            launches, spec.data, levels, sources, chains, shares, kept if partners.reach else None
-        )
-        views, outputs = [], []
-        for view, scale in enumerate(spec.scales):
-            size = scale * layout.height, scale * layout.width
-            painted, addresses = layout.allocate(launches, spec.writer.stored_as, 3, *size)
-            images = reading.images.take(slice(view * len(items), view * len(items) + len(shown.item)))
-            views.append(View(images, Canvases(addresses, *size, spec.writer.stored_as), scale))
-            outputs.append(painted)
-        render(launches, draft.scenes, views, spec.writer)
+        shares = len(draft.entries.sample) > len(entries.sample) or epoch.plan.crops > 1
+        self._reading = reading = _reading(launches, spec, draft, shares, kept if partners.reach else None)
+        outputs = _painted(launches, spec, draft, reading.images)
         labels, records = spec.labels(launches, draft), spec.records(draft)
         self._batches = deque(
             (step.following, Rendered(own_views, own_labels, records[rows], spec.writer, device))
-            for step, own_labels, rows, *own_views in zip(steps, labels, layout.batches, *outputs, strict=True)
+            for step, own_labels, rows, *own_views in zip(steps, labels, draft.layout.batches, *outputs, strict=True)
         )
         self.encoded = reading.encoded
         self.size = 3 * int(reading.sizes[0] @ reading.sizes[1]) + launches.temporary_bytes + launches.output_bytes
@@ -99,10 +104,9 @@ class Job(Generic[AnySample]):
         """The images last only for the call. Kernels trust their sizes, so those are checked here."""
         self._device.use()
         if len(images.addresses) != len(self.encoded):
-            raise GsesError("DALI has skipped a run")
-        for place in where((images.shapes[:2] != self._reading.sizes).any(axis=0) | (images.shapes[2] != 3))[
-            :1
-        ].tolist():
+            raise GsesError("DALI has skipped a run")  # only after a failure, which is reported first
+        if len(wrong := where((images.shapes[:2] != self._reading.sizes).any(axis=0) | (images.shapes[2] != 3))):
+            place = int(wrong[0])
             raise self.fault(place, f"it decodes to {tuple(images.shapes[:, place].tolist())}, not to its indexed size")
         self._done = self._device.render(self._launches, images.addresses.tolist(), stream)
         del self._launches

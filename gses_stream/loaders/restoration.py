@@ -10,7 +10,7 @@ import torch
 
 from gses_stream import columns, keys, limits, options
 from gses_stream.columns import Integers, where
-from gses_stream.distortions.changes import UNCHANGED
+from gses_stream.distortions.changes import UNCHANGED, Changes
 from gses_stream.errors import OptionError
 from gses_stream.frames import Orientation, Window
 from gses_stream.geometry.outlines import Outlines
@@ -91,54 +91,33 @@ class RestorationSpec(Spec[PairSample]):
         key = keys.derive(key, keys.Use.CROP)
         return Window(keys.below(key, height - tall + 1), keys.below(keys.derive(key), width - wide + 1), tall, wide)
 
+    def _stages(self, entries: Entries) -> tuple[Changes, ...]:
+        if not self.degrading:
+            return self._mutations(entries)
+        key = keys.derive(entries.key, keys.Use.DEGRADATION, entries.crop)
+        return self.degrading.seeded_changes(key), *self._mutations(entries)
+
     def start(self, entries: Entries) -> Start:
-        data, samples, key, stages = (
-            self.data,
-            entries.sample,
-            keys.derive(entries.key, entries.crop),
-            self._mutations(entries),
-        )
-        if self.degrading:
-            stages = (
-                self.degrading.seeded_changes(keys.derive(entries.key, keys.Use.DEGRADATION, entries.crop)),
-                *stages,
-            )
-        low = high = Sources.of(samples, data.rows(samples), ())
-        top, left, height, width, clean_top, clean_left = 0 * samples, 0 * samples, low.height, low.width, 0, 0
-        if data.side_count > 1:
-            high = Sources.of(samples, rows := data.rows(samples, 1), ())._replace(side=low.side + 1)
-            top, left, height, width, clean_top, clean_left = np.array(
-                [rows["aligned"][name] for name in ALIGNMENT.names or ()], np.int64
-            )
-        shared, scale = self._shared_windows(key, height, width), data.scale
-        crop = Window(top + shared.top, left + shared.left, shared.height, shared.width)
-        clean = Window(
-            clean_top + scale * shared.top + 0 * top,
-            clean_left + scale * shared.left + 0 * top,
-            scale * shared.height,
-            scale * shared.width,
-        )
-        part = context(stages, crop, low.height, low.width)
-        # Draws count from the part's corner, so parts need keys of their own. The clean view stays as it is.
-        stages = tuple(
-            each._replace(
-                kind=np.append(each.kind, 0 * samples + UNCHANGED),
-                severity=np.tile(each.severity, 2),
-                key=np.append(keys.derive(each.key, part.top, part.left), 0 * key),
-            )
-            for each in stages
-        )
-        side = self.size and np.full(len(samples), self.size // scale)
-        stored = np.concatenate(
-            [
-                [low.sample, low.side, low.exif, low.height, low.width],
-                [high.sample, high.side, high.exif, high.height, high.width],
-            ],
-            axis=1,
-        )
-        least = np.append(side, scale * side) if self.size else None  # type: ignore[operator, arg-type]
-        sources = Sources._make([*stored, stages, columns.joined([part, clean]), columns.joined([crop, clean]), least])
-        return Start(Scenes.of(*((side, side) if self.size else (height, width))), key, sources)
+        samples, scale, key = entries.sample, self.data.scale, keys.derive(entries.key, entries.crop)
+        low, zeros = Sources.of(samples, self.data.rows(samples), self._stages(entries)), np.zeros_like(samples)
+        high, aligned = low, np.array([zeros, zeros, low.height, low.width, zeros, zeros])
+        if self.data.side_count > 1:
+            high = Sources.of(samples, rows := self.data.rows(samples, 1), ())._replace(side=zeros + 1)
+            aligned = np.array([rows["aligned"][name] for name in ALIGNMENT.names or ()], np.int64)
+        top, left, height, width, clean_top, clean_left = aligned
+        down, across, tall, wide = self._shared_windows(key, height, width)
+        crop = Window(top + down, left + across, tall, wide)
+        clean = Window(clean_top + scale * down, clean_left + scale * across, scale * tall, scale * wide)
+        part, stages, least = context(low.stages, crop, low.height, low.width), [], None
+        for each in low.stages:  # draws count from the part's corner, so parts need keys of their own
+            own_keys = np.append(keys.derive(each.key, part.top, part.left), 0 * key)
+            kinds = np.append(each.kind, zeros + UNCHANGED)  # the clean view stays as it is
+            stages.append(each._replace(kind=kinds, severity=np.tile(each.severity, 2), key=own_keys))
+        if self.size:
+            height = width = zeros + self.size // scale
+            least = np.append(height, scale * height)
+        stored, windows = np.hstack([low.stored, high.stored]), map(columns.joined, ([part, clean], [crop, clean]))
+        return Start(Scenes.of(height, width), key, Sources._make([*stored, tuple(stages), *windows, least]))
 
     def records(self, draft: Draft) -> list[PairSample]:
         samples, moves, count = draft.entries.sample, draft.own_moves(), len(draft.entries.sample)

@@ -34,12 +34,14 @@ class Sources(NamedTuple):
         exif, height, width = np.array([rows["orientation"], rows["height"], rows["width"]], np.int64)
         return cls(samples, samples * 0, exif, height, width, stages)
 
+    @property
+    def stored(self) -> tuple[Integers, ...]:
+        return self.sample, self.side, self.exif, self.height, self.width
+
     def take(self, rows: Integers) -> "Sources":
-        stored = self.sample[rows], self.side[rows], self.exif[rows], self.height[rows], self.width[rows]
-        part, crop, least = (
-            None if each is None else each.take(rows) for each in (self.part, self.crop, self.least_side)
-        )
-        return Sources(*stored, tuple([each.take(rows) for each in self.stages]), part, crop, least)  # type: ignore[arg-type]
+        windows = [None if each is None else each.take(rows) for each in (self.part, self.crop, self.least_side)]
+        stages = tuple([each.take(rows) for each in self.stages])
+        return Sources._make([*[each[rows] for each in self.stored], stages, *windows])
 
     @property
     def versions(self) -> Integers:
