@@ -2,10 +2,13 @@
 
 import ast
 import dataclasses
+import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import msgspec
+import numpy as np
+import torch
 
 from gses_stream import options
 from gses_stream.errors import OptionError
@@ -35,8 +38,15 @@ def _described(value: Any) -> Any:
     return [_described(each) for each in value] if isinstance(value, tuple | list) else value
 
 
+def _plain(value: Any) -> Any:
+    """`repr` would abbreviate an array, and give a function's address in this process."""
+    if isinstance(value, np.ndarray | torch.Tensor):
+        return value.tolist()
+    return value.__qualname__ if inspect.isroutine(value) else repr(value)
+
+
 def _as_json(value: Any) -> Any:
-    return msgspec.json.decode(msgspec.json.encode(_described(value), enc_hook=repr))
+    return msgspec.json.decode(msgspec.json.encode(_described(value), enc_hook=_plain))
 
 
 def _in_state_order(operators: Sequence[Operator]) -> list[Operator]:

@@ -89,6 +89,21 @@ def test_so_does_a_state_of_version_1(name):
     assert_survives(CASES[name], recorded("loaders")[name]["state"], {"default": (1, 2)})
 
 
+def test_arrays_are_recorded_by_value_and_functions_by_name():
+    def opened(middle):
+        table = np.zeros(5000)
+        table[2500] = middle
+        flip = of_a_later_release(gs.Flip(), {"default_factory": lambda: (table, lambda: None)})
+        case = SAMPLES["classification"]
+        return dataclasses.replace(case, options=case.options | {"augment": [flip]}).open()
+
+    state = (first := opened(0)).state_dict()
+    (second := opened(0)).load_state_dict(json.loads(json.dumps(state)))
+    assert second.state_dict() == first.state_dict()
+    with pytest.raises(gs.OptionError, match=r"Flip\.novel was"):
+        opened(1).load_state_dict(state)
+
+
 def test_a_field_that_this_release_lacks_is_refused():
     case = SAMPLES["classification"]
     augment = [of_a_later_release(each, {"default": (1, 2)}) for each in case.options["augment"]]
