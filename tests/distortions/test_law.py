@@ -116,8 +116,8 @@ def test_pixelate_uses_pillows_grid_at_any_size(width, severity):
 def test_the_gpus_jpeg_kernels_equal_libjpeg(photo, height, width, severity, noisy):
     noise = np.random.default_rng(0).integers(0, 256, photo.shape, np.uint8)
     image = np.ascontiguousarray((noise if noisy else photo)[90 : 90 + height, 140 : 140 + width])
-    ours, theirs = (distorted(add, image, severity, 0) for add in (jpeg.through_kernels, jpeg.sample))
-    np.testing.assert_array_equal(ours, theirs)
+    ours = distorted(jpeg.through_kernels, image, severity, 0)
+    np.testing.assert_array_equal(ours, jpeg._round_trip(image, severity))
 
 
 @pytest.mark.parametrize("bandwidth", [0.5, 1, 6])
