@@ -1,4 +1,4 @@
-"""A batch's pixel work, listed before any of it runs: one launch for each kernel, with a table row for each image.
+"""A batch's pixel work, listed before any of it runs: one launch for each step, with a table row for each image.
 
 Nothing is allocated while the list is made, so an address is a buffer's number and an offset. Wherever a column is
 taken, one number stands for all rows. For a lone image every column may be a plain number, which is quicker.
