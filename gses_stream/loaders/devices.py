@@ -1,6 +1,7 @@
 """A loader's device: memory that the kernels write and that torch then owns, with no copy between them."""
 
 import contextlib
+import functools
 import mmap
 import weakref
 from collections import deque
@@ -45,9 +46,10 @@ def _fresh(size: int) -> NDArray[np.uint8]:
     return np.frombuffer(pages, np.uint8)
 
 
-def _give_back(unused: "weakref.ref[deque[NDArray[np.uint8]]]", buffer: NDArray[np.uint8]) -> None:
-    if (kept := unused()) is not None:
-        kept.append(buffer)
+class _Loan(weakref.ref[Any]):
+    """Refers to the part of its buffer that was handed out."""
+
+    buffer: NDArray[np.uint8]
 
 
 class LoaderCpu(Cpu):
@@ -56,14 +58,16 @@ class LoaderCpu(Cpu):
     def __init__(self, threads: int, most_unused: int) -> None:
         super().__init__(threads)
         # Its steps are atomic, so it needs no lock, which the garbage collector could deadlock on.
-        self._unused: deque[NDArray[np.uint8]] = deque(maxlen=most_unused)
+        self._unused: deque[_Loan] = deque(maxlen=most_unused)
+        self._lent: dict[int, object] = {}
+        weakref.finalize(self, self._lent.clear)  # so that a batch which outlives us keeps no other buffer
         self._temporaries = _fresh(0)
 
     def _buffer(self, size: int) -> NDArray[np.uint8]:
         with contextlib.suppress(IndexError):
             for _ in range(len(self._unused)):
-                if size <= len(unused := self._unused.popleft()) <= 2 * size:
-                    return unused
+                if size <= len((unused := self._unused.popleft()).buffer) <= 2 * size:
+                    return unused.buffer
                 self._unused.append(unused)
         return _fresh(round(size * _HEADROOM))
 
@@ -72,7 +76,10 @@ class LoaderCpu(Cpu):
         if zeroed:  # few of them will be written, and the system clears a page when it is first touched
             return super().allocate(size, zeroed)
         buffer = self._buffer(size)
-        weakref.finalize(memory := buffer[:size], _give_back, weakref.ref(self._unused), buffer)
+        # The callbacks run on the trainer's thread, so they are built-ins: in Python they could swallow a Ctrl-C.
+        loan = _Loan(memory := buffer[:size], self._unused.append)
+        loan.buffer = buffer
+        self._lent[id(loan)] = loan, weakref.ref(memory, functools.partial(self._lent.pop, id(loan)))
         return memory
 
     def _arena(self, size: int) -> Array:

@@ -102,6 +102,7 @@ if (child := os.fork()) == 0:
 assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
 """,
     "Ctrl-C": """
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with it ignored
 loader = started()
 for delay in range(1, 15):
     try:

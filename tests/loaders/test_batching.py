@@ -1,6 +1,7 @@
 """Small batches share a run of the pipeline, and batches share memory. Neither may show."""
 
 import itertools
+import sys
 import weakref
 
 import numpy as np
@@ -68,3 +69,14 @@ def test_a_dropped_batchs_memory_serves_again_until_the_loader_closes(scenes, mo
     with gs.DetectionLoader(scenes.shards, batch_size=8, size=64, num_threads=1, device="cpu") as loader:
         assert sum(1 for _ in range(7) for _ in loader) == 21
     assert 1 < len(buffers) < 6 and not any(each() is not None for each in buffers)
+
+
+def test_dropping_a_batch_runs_no_python_which_could_swallow_a_ctrl_c():
+    device, calls = LoaderCpu(1, 2), []
+    memory = device.allocate(1000)
+    address = memory.ctypes.data
+    sys.setprofile(lambda frame, event, _: event == "call" and calls.append(frame.f_code.co_name))
+    del memory
+    sys.setprofile(None)
+    assert not calls
+    assert device.allocate(1000).ctypes.data == address
