@@ -41,3 +41,17 @@ def distinct(*columns: NDArray[Any]) -> tuple[Integers, Integers]:
     places = np.empty_like(order)
     places[order] = is_new.cumsum() - 1
     return order[is_new], places
+
+
+def bounds_of(lengths: NDArray[np.integer]) -> Integers:
+    """Where each of these lengths starts when they are put end to end, and then their sum."""
+    bounds = np.zeros(len(lengths) + 1, np.int64)
+    bounds[1:] = lengths
+    return np.add.accumulate(bounds)
+
+
+def ranges(starts: Integers | int, counts: Integers, step: int = 1) -> Integers:
+    """The values of a range from each start, one range after another."""
+    bounds = step * bounds_of(counts)
+    values: Integers = (starts - bounds[:-1]).repeat(counts)
+    return values + np.arange(0, bounds[-1], step)

@@ -15,6 +15,7 @@ from llvmlite import ir
 from numba.extending import intrinsic
 
 from gses_stream import keys
+from gses_stream.columns import ranges
 from gses_stream.kernels import entry, language
 from gses_stream.kernels.language import Array, Kernel
 from gses_stream.kernels.launches import Device, HostCall, Launches, Phase, address_of
@@ -148,7 +149,7 @@ def _calls(phase: Phase, entries: Sequence[Any], uploads: int) -> tuple[Array, f
     calls = np.empty((5, counts.sum()), np.int64)
     calls[0] = chains = np.hstack([launch.chains for launch in phase.launches])
     calls[1:4] = np.array([addresses, [uploads + each.table for each in phase.launches], counts]).repeat(counts, 1)
-    calls[4] = np.arange(len(chains)) - (counts.cumsum() - counts).repeat(counts)
+    calls[4] = ranges(0, counts)
     weighed, work = map(np.concatenate, zip(*phase.weights, strict=True))
     weights = np.bincount(weighed, work, chains.max() + 1)
     return calls.take(np.lexsort((chains, -weights[chains])), axis=1), weights.sum()

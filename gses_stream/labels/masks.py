@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pycocotools import mask as coco_mask
 
-from gses_stream.columns import Integers, distinct, where
+from gses_stream.columns import Integers, bounds_of, distinct, where
 from gses_stream.geometry.maps import Map
 from gses_stream.geometry.outlines import Outlines
 from gses_stream.kernels.launches import Launches
@@ -30,7 +30,7 @@ def _stored(objects: Objects, pieces: Pieces) -> tuple[NDArray[np.int32], Intege
 
     firsts, places = distinct(pieces.samples[objects.pieces], objects.places)
     parts = read_each(read, objects.take(firsts), pieces)
-    starts = np.concatenate([[0], *(np.diff(part.starts) for part in parts)]).cumsum()
+    starts = bounds_of(np.concatenate([np.diff(part.starts) for part in parts]))
     return np.concatenate([part.edges for part in parts]), starts[places], starts[places + 1]
 
 

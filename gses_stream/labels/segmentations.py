@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gses_stream import limits
-from gses_stream.columns import Integers
+from gses_stream.columns import Integers, bounds_of
 from gses_stream.kernels.cpu import compiled
 
 _STRIDE = limits.MAX_PIXELS + 1
@@ -71,7 +71,7 @@ def _parsed(segmentations: Sequence[msgspec.Raw]) -> list[Any]:
 
 
 def _bounds(sequences: Sequence[Any]) -> Integers:
-    return np.append(0, np.fromiter(map(len, sequences), np.int64, len(sequences)).cumsum())
+    return bounds_of(np.fromiter(map(len, sequences), np.int64, len(sequences)))
 
 
 def _joined(lists: Iterable[list[Any]]) -> list[Any]:

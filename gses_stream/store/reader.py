@@ -10,12 +10,13 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from gses_stream.columns import bounds_of, ranges
 from gses_stream.errors import DataError, SampleError
 from gses_stream.frames import Window
 from gses_stream.store import layout, tiles
 from gses_stream.store.files import Block, Files, block_count
 from gses_stream.store.records import Id
-from gses_stream.store.runs import Content, Numbers, Runs, bounds_of, ranges, split
+from gses_stream.store.runs import Content, Numbers, Runs, split
 
 Rows = NDArray[np.void]
 _RESIDENT_INDEX_BYTES = 32 * 10**6

@@ -21,19 +21,5 @@ class Runs(NamedTuple):
     checksums: NDArray[np.uint64]
 
 
-def bounds_of(lengths: NDArray[np.integer]) -> Numbers:
-    """Where each of these lengths starts when they are put end to end, and then their sum."""
-    bounds = np.zeros(len(lengths) + 1, np.intp)
-    bounds[1:] = lengths
-    return np.add.accumulate(bounds)
-
-
-def ranges(starts: Numbers, counts: Numbers, step: int = 1) -> Numbers:
-    """The values of a range from each start, one range after another."""
-    bounds = step * bounds_of(counts)
-    values: Numbers = (starts - bounds[:-1]).repeat(counts)
-    return values + np.arange(0, bounds[-1], step)
-
-
 def split(buffer: Content, bounds: Numbers) -> list[Content]:
     return [buffer[start:end] for start, end in itertools.pairwise(bounds.tolist())]

@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gses_stream.columns import bounds_of, ranges
 from gses_stream.frames import Window
 from gses_stream.store.layout import checksum
-from gses_stream.store.runs import Content, Numbers, Runs, bounds_of, ranges, split
+from gses_stream.store.runs import Content, Numbers, Runs, split
 
 SIDE = 64
 _ZSTD, _ZSTD_LEVEL = 50000, 1  # higher levels do not shrink photos
