@@ -1,4 +1,4 @@
-"""What a user's own kernel, and a distortion made from one, need. docs/extending.md shows how."""
+"""What a user's own kernel, and a distortion made from one, need. docs/reference/extending.md shows how."""
 
 from gses_stream.distortions.own import distortion
 from gses_stream.kernels.draws import high_half, low_half, normal, random_bits

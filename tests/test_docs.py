@@ -8,7 +8,10 @@ import pytest
 from pairs import Pairs
 
 ROOT = Path(__file__).parents[1]
-PAGES = {str(path.relative_to(ROOT)): path.read_text() for path in [*ROOT.glob("README.md"), *ROOT.glob("[ds]*/*.md")]}
+PAGES = {
+    str(path.relative_to(ROOT)): path.read_text()
+    for path in [*ROOT.glob("README.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("shards/*.md")]
+}
 
 
 @pytest.mark.parametrize("page", sorted(page for page, text in PAGES.items() if "```python" in text))

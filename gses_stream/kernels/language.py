@@ -1,4 +1,4 @@
-"""The subset of Python that both Numba and cupyx.jit compile. docs/design.md gives its rules.
+"""The subset of Python that both Numba and cupyx.jit compile. docs/internals.md gives its rules.
 
 A kernel loops over `rows(height)`, and within a row over `lanes(width)`. On the CPU both are plain ranges, and
 threads may each take a band of the rows. On a GPU, blocks share the rows, and a block's threads the lanes.

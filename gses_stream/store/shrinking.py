@@ -13,7 +13,7 @@ from gses_stream.store.alignment import Alignment, Size
 from gses_stream.store.decoding import Pixels
 
 _FILTER = Image.Resampling.BICUBIC  # Pillow's is antialiased
-_JPEG_QUALITY, _JPEG_SUBSAMPLING = 90, "4:2:0"  # docs/convert.md has the measurements
+_JPEG_QUALITY, _JPEG_SUBSAMPLING = 90, "4:2:0"  # docs/reference/convert.md has the measurements
 
 
 class Shrink(NamedTuple):

@@ -23,7 +23,7 @@ import gses_stream as gs
 from gses_stream.trainers import basicsr as adapter
 
 ROOT = Path(__file__).parents[2]
-[DATASETS] = re.findall(r"```yaml\n(scale:.*?)```", (ROOT / "docs/trainers.md").read_text(), re.DOTALL)
+[DATASETS] = re.findall(r"```yaml\n(scale:.*?)```", (ROOT / "docs/reference/trainers.md").read_text(), re.DOTALL)
 REST = """
 name: run
 model_type: SRModel

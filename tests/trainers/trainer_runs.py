@@ -141,7 +141,7 @@ def run_program(name, *arguments):
 
 def run_example(heading, shards, folder, changes, **names):
     """Runs the block under a heading of the manual's page, with `changes` that make it small."""
-    page = (PIPELINES.parent / "docs/trainers.md").read_text()
+    page = (PIPELINES.parent / "docs/reference/trainers.md").read_text()
     code = page.split(f"\n## {heading}\n")[1].split("```py\n")[1].split("```")[0]
     for old, new in ({"shards/train": shards, "shards/val": shards, "gs.GSES()": "GSES"} | changes).items():
         assert old in code

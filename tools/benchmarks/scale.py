@@ -83,7 +83,7 @@ def _start_large(folder: Path, in_streams: bool) -> tuple[float, float, float]:
 def _large_index(inputs: Inputs, clock: Clock, report: Report) -> None:
     source, rows = dataclasses.replace(inputs.source, records=inputs.source.records[:50]), []
     folder = inputs.made("large", functools.partial(write_large_index, source))
-    for order, in_streams in (("A global shuffle", False), ("[Streams](remote.md#the-order)", True)):
+    for order, in_streams in (("A global shuffle", False), ("[Streams](reference/remote.md#the-order)", True)):
         runs = [in_a_new_process(_start_large, folder, in_streams) for _ in range(clock.at_most(3).rounds)]
         delays, private, resident = zip(*runs, strict=True)
         rows.append((order, Spread.of(delays), round(max(private), 2), round(max(resident), 2)))
