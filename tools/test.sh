@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs everything into .venv-test, then lints, type-checks and tests. Arguments go to pytest.
+# Installs everything into .venv-test, then lints, type-checks, builds the manual and tests. Arguments go to pytest.
 # Set CUDA=12 on a machine whose driver is older than CUDA 13. No GPU is needed.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -15,5 +15,6 @@ pip install --quiet --force-reinstall --no-deps opencv-python-headless
 ruff check .
 ruff format --check .
 mypy
+mkdocs build --strict
 # Two workers suit a small machine and a single GPU alike. More threads in each would only get in the way.
 OMP_NUM_THREADS=1 pytest --numprocesses 2 --dist loadfile "$@"

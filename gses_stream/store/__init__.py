@@ -1,1 +1,1 @@
-"""Writes and reads shards. shards/README.md specifies the format."""
+"""Writes and reads shards. docs/reference/shards.md specifies the format."""
