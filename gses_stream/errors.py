@@ -7,15 +7,18 @@ _LISTED_NAMES = 5
 
 
 class GsesError(Exception):
-    """The base of this package's errors."""
+    """The base class of this package's errors. Catch it to catch them all."""
 
 
 class OptionError(GsesError, ValueError):
-    """An argument is of the wrong kind or out of range."""
+    """An argument or a loaded state is wrong. It is also a `ValueError`.
+
+    The argument may have the wrong type, be out of range, or have no effect together with the other arguments.
+    """
 
 
 class DataError(GsesError):
-    """Source files or shards are missing, damaged or inconsistent."""
+    """Source files or shards are missing, damaged or inconsistent, or their server cannot be reached."""
 
 
 class SampleError(DataError):
@@ -27,7 +30,7 @@ class SampleError(DataError):
 
 
 class SetupError(GsesError, ImportError):
-    """A package that the job needs is not installed."""
+    """A package that the job needs is missing. The message says what to install. It is also an `ImportError`."""
 
 
 def some_of(names: Sequence[object]) -> str:

@@ -63,7 +63,16 @@ class _BoxSizes:
 
 
 def info(shards: Place, *, remote: Remote | None = None) -> dict[str, Any]:
-    """Counts, sizes and a histogram of the classes, as JSON values, from the manifest and the index."""
+    """Describes a dataset from its manifest and index, as `gses-stream info --json` does.
+
+    Args:
+        shards: The folder or URL of the shards.
+        remote: The settings for reading a URL.
+
+    Returns:
+        A dict of plain JSON values: the task, the numbers of samples and objects, the sizes of images and boxes, and
+        the counts for each class.
+    """
     dataset = StoredDataset(open_files(shards, remote))
     agreement.check_agreement(dataset, probes=False)
     data, manifest = Mixture([dataset], [1]), dataset.manifest
@@ -196,7 +205,16 @@ def _shard_faults(files: Files, shard: int) -> Iterator[str]:
 
 
 def verify(shards: Place, *, remote: Remote | None = None, progress: bool = False) -> list[str]:
-    """Every fault, from all the checksums, a full decode of each image, and the labels. Empty if there is none."""
+    """Checks every checksum, decodes every image and checks every label, as `gses-stream verify` does.
+
+    Args:
+        shards: The folder or URL of the shards.
+        remote: The settings for reading a URL.
+        progress: Show a progress bar.
+
+    Returns:
+        A message for each fault. The list is empty if the dataset is sound.
+    """
     files, faults = open_files(shards, remote), []
     for name in files.manifest.index:
         try:

@@ -11,16 +11,22 @@ from gses_stream.errors import OptionError
 
 @dataclass(frozen=True, kw_only=True)
 class Remote:
-    """How a loader reads shards from a URL.
+    """Settings for reading shards from a URL. Pass it as a loader's `remote`.
+
+    Shards are fetched in blocks of about 16 MB, and kept in a cache on the machine's own disk.
 
     Args:
-        cache: A folder on the node's own disk, which its ranks share. By default one in the temporary folder.
-        cache_gb: The most that it holds.
-        streams: How many parts the epoch is cut into. Nodes whose number divides it fetch only their own parts.
-        window: How many blocks each stream shuffles together.
-        retries: How often a failed request is repeated, after growing pauses.
-        timeout: The seconds that a request may take. It doubles after each of the first two time-outs.
-        storage_options: For fsspec's file system, such as credentials or an endpoint.
+        cache: The cache's folder, which ranks, loaders and jobs may share. The default is `gses-stream-cache-UID` in
+            the temporary folder, where UID is your user id.
+        cache_gb: The most that the cache holds, in GB. A size that is too small for the loader is refused, with the
+            size that it needs.
+        streams: Into how many parts each epoch's blocks are divided. The parts take turns to give a sample. The default
+            is the largest power of two, up to 64, that leaves each part at least 16 blocks.
+        window: How many blocks each stream shuffles together. More blocks mix better, and need a larger cache.
+        retries: How many times a failed request is repeated. The default outlasts an outage of 30 to 60 seconds.
+        timeout: The seconds that one request may take. It doubles after each of the request's first two time-outs.
+        storage_options: Options for fsspec's file system, such as credentials or an endpoint. If a loader's URLs differ
+            in protocol, put each protocol's options under its name: `{"s3": {"anon": True}, "gs": {"token": "anon"}}`.
     """
 
     cache: str | os.PathLike[str] | None = None

@@ -31,28 +31,50 @@ def _add_inspection(commands: Any) -> None:
     }
     for name, summary in summaries.items():
         command = commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.")
-        command.add_argument("shards", metavar="SHARDS", help="a folder or a URL")
-        command.add_argument("--json", action="store_true", help="print JSON")
+        command.add_argument("shards", metavar="SHARDS", help="the folder or URL of the shards")
+        command.add_argument("--json", action="store_true", help="print the result as JSON")
     bench = commands.choices["bench"]
-    bench.add_argument("--batch-size", type=int, default=16, metavar="N", help="default: 16")
+    bench.add_argument("--batch-size", type=int, default=16, metavar="N", help="samples in a batch (default: 16)")
     bench.add_argument(
         "--size",
         type=parse_size,
-        help="a side, or HEIGHTxWIDTH (default: 640 for boxes, 224 for classes, 256 for pairs)",
+        help="the loader's size, as one side or HEIGHTxWIDTH (default: 640 for detection, at most 256 for pairs, and "
+        "otherwise at most 224)",
     )
-    bench.add_argument("--gses", type=float, default=0.5, metavar="P", help="GSES's ratio (default: 0.5)")
+    bench.add_argument(
+        "--gses",
+        type=float,
+        default=0.5,
+        metavar="P",
+        help="GSES's p: new samples as a share of the images (default: 0.5)",
+    )
     bench.add_argument("--seconds", type=float, default=5, help="how long to time each loader (default: 5)")
     bench.add_argument("--device", help="cpu or cuda (default: a GPU if there is one)")
-    bench.add_argument("--threads", type=int, metavar="N", help="default: one for each core, at most 16")
+    bench.add_argument(
+        "--threads", type=int, metavar="N", help="the loader's threads (default: one for each core, at most 16)"
+    )
     preview = commands.choices["preview"]
-    preview.add_argument("--sheet", type=Path, metavar="PNG", help="where to save it (default: gses-preview.png)")
-    preview.add_argument("--count", type=int, help="how many samples to draw (default: 16)")
-    preview.add_argument("--id", help="draw only the sample with this id or file name, larger and with its crowds")
-    preview.add_argument("--font", metavar="TTF", help="a font for names that are not in Latin letters")
-    preview.add_argument("--size", type=parse_size, help="a side, or HEIGHTxWIDTH (default: whole images)")
-    preview.add_argument("--seed", type=int, default=0, help="picks the samples (default: 0)")
-    preview.add_argument("--gses", type=float, default=0, metavar="P", help="mutate this share of the samples")
-    preview.add_argument("--augment", action="store_true", help="flip the samples, and copy-blend pairs")
+    preview.add_argument(
+        "--sheet",
+        type=Path,
+        metavar="PNG",
+        help="a new file for the picture (default: gses-preview.png, or the next free name)",
+    )
+    preview.add_argument("--count", type=int, help="how many samples to draw, up to 256 (default: 16)")
+    preview.add_argument(
+        "--id", help="draw only the sample with this id or file name, twice as large and with its crowd regions"
+    )
+    preview.add_argument(
+        "--font", metavar="TTF", help="a TrueType or OpenType font, for names that are not in Latin letters"
+    )
+    preview.add_argument(
+        "--size", type=parse_size, help="the loader's size, as one side or HEIGHTxWIDTH (default: whole images)"
+    )
+    preview.add_argument("--seed", type=int, default=0, help="decides which samples are drawn (default: 0)")
+    preview.add_argument(
+        "--gses", type=float, default=0, metavar="P", help="apply GSES to this share of the samples (default: 0)"
+    )
+    preview.add_argument("--augment", action="store_true", help="flip samples at random, and copy-blend every pair")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -60,9 +82,16 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True)
 
     demo = commands.add_parser("demo", help="train a small detector on a made-up dataset, and draw the distortions")
-    demo.add_argument("--sheet", type=Path, metavar="PNG", help="where to save the picture (default: gses-demo.png)")
+    demo.add_argument(
+        "--sheet",
+        type=Path,
+        metavar="PNG",
+        help="a new file for the picture (default: gses-demo.png, or the next free name)",
+    )
 
-    add_formats(commands.add_parser("convert", help="write a dataset as shards"))
+    add_formats(
+        commands.add_parser("convert", help="write a dataset as shards", description="Write a dataset as shards.")
+    )
     _add_inspection(commands)
     return parser
 

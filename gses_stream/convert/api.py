@@ -128,11 +128,23 @@ def convert(
     progress: bool = False,
     **more: Any,
 ) -> Report | dict[str, Report]:
-    """Write a dataset as shards into the folder `out`.
+    """Writes a dataset as shards, as the command `gses-stream convert` does.
 
-    `format` is "coco", "voc", "yolo", "folders", "pairs", "webdataset" or "parquet". The keywords are the options
-    of `gses-stream convert`, with underscores: `split="val"`, `shard_mb=64`. With `all_splits=True`, each split goes
-    into a folder within `out`, and the result has each one's report under that folder's name.
+    Args:
+        format: How the source is laid out: "coco", "voc", "yolo", "folders", "pairs", "webdataset" or "parquet".
+        source: The dataset's file or folder, or a list of several to merge.
+        out: A new or empty folder for the shards.
+        all_splits: Convert every split, each into a folder of its own within `out`.
+        skip_split: The name of a split that `all_splits` leaves out, or a list of such names.
+        seed: Decides the shuffled order in which the samples are stored. `None` means 0.
+        keep_order: Store the samples in the source's order instead of shuffling them.
+        progress: Show a progress bar.
+        **more: The command's other options, spelled with underscores, as in `split="val"` or `shard_mb=64`. `classes`
+            may also be a list of names or of COCO categories. With `all_splits`, `labels` is a dict such as `{"val":
+            path}`.
+
+    Returns:
+        A report of what was written. With `all_splits`, a dict from the name of each split's folder to its report.
     """
     read, list_splits = FORMATS[options.choice("format", format, FORMATS)]
     for name in more:
@@ -177,7 +189,21 @@ def write_shards(
     progress: bool = False,
     **writing: Unpack[Writing],
 ) -> Report:
-    """Write your own samples as shards, in the order in which they come. A generator is read as it goes."""
+    """Writes your own samples as shards, in the order in which they come.
+
+    Args:
+        examples: A `gs.Example` for each sample, all for the same task. A generator is read one item at a time, so the
+            images need not fit in memory.
+        out: A new or empty folder for the shards.
+        classes: The classes, for examples that have a label or boxes. Give a list of names or of COCO categories, or
+            the path of other shards, of a COCO file or of a text file with one name on each line.
+        progress: Show a progress bar.
+        **writing: Any of `shard_mb`, `storage`, `max_side`, `exif`, `alpha`, `scale`, `centre_crop`, `skip_damaged`,
+            `overwrite` and `threads`. They mean the same as the options of `gses-stream convert`.
+
+    Returns:
+        A report of what was written.
+    """
     settings, folder = checked_settings(None, **writing), options.path("out", out)
     shown = options.flag("progress", progress)
     check_vacant(folder, settings.overwrite)

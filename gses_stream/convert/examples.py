@@ -27,18 +27,24 @@ Picture = str | os.PathLike[str] | bytes | np.ndarray | Image.Image
 
 @dataclass(frozen=True)
 class Example:
-    """One sample for `write_shards`.
+    """One sample for `gs.write_shards`.
+
+    Give `label` for classification, `boxes` and `labels` for detection, or `clean` for restoration. With none of them,
+    the sample is a plain image.
 
     Args:
-        image: A file's path or bytes, a Pillow image, or a uint8 or uint16 HWC array.
-        name: What loaders report as its source. By default the path, or else its number.
-        image_id: By default its number.
-        label: For classification: a class's name, or its position in `classes`.
-        boxes: For detection: [N, 4], xyxy in pixels. Empty for an image without objects.
-        labels: Each box's class, given as `label` is.
-        annotations: More COCO fields for each box, such as `segmentation`, `keypoints` and `iscrowd`.
-        fields: More that is known of the image, such as its video or the weather.
-        clean: For restoration: the target, of which `image` is the degraded form.
+        image: A file's path or bytes, a Pillow image, or a uint8 or uint16 array in HWC order. Pillow images and arrays
+            are stored as PNG.
+        name: What loaders report as the sample's `source`. The default is the image's path, or else its `image_id`.
+        image_id: A whole number or text that no other example has. The default is the example's position, from 0.
+        label: The image's class: a name in `classes`, or its position there, from 0.
+        boxes: An [N, 4] array of left, top, right and bottom, in pixels. Pass `[]` for an image without objects.
+        labels: The class of each box, given in the same way as `label`.
+        annotations: For each box, a dict of more COCO fields, such as `segmentation`, `keypoints`, `iscrowd` and
+            `difficult`. A `bbox`, `category_id` or `image_id` in it must agree with the example's own values.
+        fields: A dict of anything else that is known about the image, such as its video or the weather. Loaders yield
+            these values on request.
+        clean: The target of which `image` is the degraded version, given in the same way as `image`.
     """
 
     image: Picture

@@ -36,11 +36,14 @@ def _not_a_group(position: int, value: object) -> OptionError:
 
 
 class Dataset(Subsets):
-    """Stored samples, in their stored order. Loaders, trainers and `gs.robustness` take one in the place of a path.
+    """A selection of the samples in some shards. Loaders and `gs.robustness` take one in place of a path.
+
+    It works like a read-only list, in the stored order: `len(data)` counts the samples, `data[3]` is one sample,
+    `data[:100]` is a smaller `gs.Dataset`, and a loop visits every sample. Selecting never copies or changes shards.
 
     Args:
-        shards: A folder or URL that `gses-stream convert` wrote, a `gs.Dataset`, or a list of those.
-        remote: How shards at a URL are fetched. A loader that has no `remote` of its own takes this one.
+        shards: A folder or URL that `gses-stream convert` wrote, another `gs.Dataset`, or a list of those.
+        remote: The settings for reading shards from a URL. A loader without a `remote` of its own uses this one.
     """
 
     def __init__(self, shards: Places, *, remote: Remote | None = None) -> None:
@@ -82,12 +85,12 @@ class Dataset(Subsets):
 
     @property
     def task(self) -> str:
-        """One of "detection", "classification", "images" and "pairs"."""
+        """What the samples are for: "detection", "classification", "pairs", or "images" if they have no labels."""
         return self._data.task
 
     @property
     def classes(self) -> list[str]:
-        """The names of all the shards' classes, so that every selection numbers them alike."""
+        """The names of all classes in the shards. Every selection has them all, and so numbers them alike."""
         return [each["name"] for each in self._data.classes]
 
     def _runs(self) -> Iterator[Run]:
@@ -123,7 +126,17 @@ class Dataset(Subsets):
         return np.fromiter(hashes, np.int64, 2 * len(self)).reshape(-1, 2).T.copy()
 
     def by_id(self, image_id: Id) -> StoredSample:
-        """The sample with the source's own id, or else the one that came from a file of that name."""
+        """Finds one sample by its id or file name.
+
+        Args:
+            image_id: The id that the image had in the source. If no sample has that id, it is tried as a file name.
+
+        Returns:
+            The sample.
+
+        Raises:
+            OptionError: No sample matches, or several do.
+        """
         text = str(image_id)
         for hashes, field in zip(self._name_hashes, ("image_id", "source"), strict=True):
             alike = (self[position] for position in np.flatnonzero(hashes == hash(text)).tolist())
@@ -145,7 +158,14 @@ class Dataset(Subsets):
         return kept
 
     def select(self, positions: ArrayLike) -> Self:
-        """The samples at these positions, in their stored order."""
+        """Selects samples by position.
+
+        Args:
+            positions: Positions in this dataset, from 0. Each may be given only once.
+
+        Returns:
+            A dataset of those samples. They keep their stored order, whatever the order of `positions`.
+        """
         given = np.asarray([*positions] if isinstance(positions, set | frozenset | Iterator) else positions)
         if given.ndim != 1 or (len(given) and given.dtype.kind not in "iu"):
             raise OptionError(
@@ -158,7 +178,15 @@ class Dataset(Subsets):
         return kept
 
     def filter(self, function: Callable[[StoredSample], object]) -> Self:
-        """The samples for which the function is true. It is called now, once for each."""
+        """Selects the samples that pass a test.
+
+        Args:
+            function: Takes a sample and returns whether to keep it. It is called right away, once for each sample, so
+                it need not be picklable.
+
+        Returns:
+            A dataset of the samples that passed.
+        """
         if not callable(function):
             raise OptionError(f"filter takes a function of one sample, not a {type(function).__name__}")
         return self._kept(np.flatnonzero(np.fromiter(map(bool, self._results(function)), bool, len(self))))
@@ -177,11 +205,25 @@ class Dataset(Subsets):
         return np.isin(own, others)
 
     def overlap(self, other: Places) -> Self:
-        """The samples whose image file the other holds too, byte for byte."""
+        """Selects the samples whose image file is also in another dataset, byte for byte.
+
+        Args:
+            other: A `gs.Dataset`, or anything that `gs.Dataset` can open.
+
+        Returns:
+            A dataset of those samples.
+        """
         return self._kept(np.flatnonzero(self._are_in(other)))
 
     def without(self, other: Places) -> Self:
-        """The samples that are not in the `overlap`."""
+        """Leaves out the samples whose image file is also in another dataset, byte for byte.
+
+        Args:
+            other: A `gs.Dataset`, or anything that `gs.Dataset` can open.
+
+        Returns:
+            A dataset of the remaining samples.
+        """
         return self._kept(np.flatnonzero(~self._are_in(other)))
 
     def _field_values(self, name: str) -> Iterator[list[Any]]:
@@ -228,14 +270,19 @@ class Dataset(Subsets):
     def split(
         self, *shares: float, seed: int = 0, stratify: bool = True, group: Group | None = None
     ) -> tuple[Self, ...]:
-        """A part for each share, and one more for any rest: `split(0.8)` gives two, and `split(0.8, 0.1)` three.
+        """Divides the samples at random into parts, such as a training set and a validation set.
 
         Args:
-            shares: Of the samples, each between 0 and 1.
-            seed: The same shards and arguments give the same parts on any machine.
+            *shares: The share of the samples that each part gets, between 0 and 1. Any rest makes one more part, so
+                `split(0.8)` gives two parts and `split(0.8, 0.1)` gives three.
+            seed: Decides which samples go where. The same shards and arguments give the same parts on every machine.
             stratify: Give each part its share of every class.
-            group: Samples of one group, such as a video's frames, stay in one part. It is a function of a sample, the
-                name of one of the images' `fields`, or a list with a value for each sample.
+            group: Keeps related samples, such as a video's frames, in the same part. Give a function that returns a
+                sample's group, the name of one of the images' `fields` such as `"video_id"`, or a list with a value for
+                each sample.
+
+        Returns:
+            A dataset for each part.
         """
         checked = [options.number("each share", share, 1e-9, 1 - 1e-9) for share in shares]
         if not checked or (rest := 1 - math.fsum(checked)) < -1e-9:
@@ -247,7 +294,18 @@ class Dataset(Subsets):
     def fold(
         self, number: int, *, of: int, seed: int = 0, stratify: bool = True, group: Group | None = None
     ) -> tuple[Self, Self]:
-        """The training and the validation part of one fold, counted from 0. The other arguments are `split`'s."""
+        """Makes one fold of a k-fold cross-validation. Each sample is held out in exactly one of the folds.
+
+        Args:
+            number: Which fold to make, from 0.
+            of: The number of folds.
+            seed: As in `split`. Use the same seed for all folds.
+            stratify: As in `split`.
+            group: As in `split`.
+
+        Returns:
+            The fold's training dataset and its validation dataset.
+        """
         count = options.whole("of", of, 2, max(len(self), 2))
         number = options.whole("the fold's number", number, 0, count - 1)
         is_held_out = self._dealt([1 / count] * count, seed, stratify, group) == number

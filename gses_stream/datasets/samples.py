@@ -60,7 +60,10 @@ class Run:
 
 
 class StoredSample:
-    """A sample of a `gs.Dataset`. Sizes, boxes, masks and keypoints are in the pixels of `image`."""
+    """One sample of a `gs.Dataset`, as `data[3]` or a loop gives it.
+
+    Each attribute is read only when you ask for it. Sizes, boxes, masks and keypoints are in the pixels of `image`.
+    """
 
     __slots__ = ("_place", "_run")
 
@@ -83,11 +86,12 @@ class StoredSample:
 
     @property
     def position(self) -> int:
-        """In the `gs.Dataset` that gave it."""
+        """Its position in the `gs.Dataset` that it came from, counted from 0."""
         return int(self._run.numbers[self._place])
 
     @property
     def image_id(self) -> Id:
+        """The id that the image had in the source, or that conversion gave it."""
         return self._run.names[self._place][0]
 
     @property
@@ -97,10 +101,12 @@ class StoredSample:
 
     @property
     def height(self) -> int:
+        """The height of `image`, in pixels."""
         return self._run.sizes[0][self._place]
 
     @property
     def width(self) -> int:
+        """The width of `image`, in pixels."""
         return self._run.sizes[1][self._place]
 
     @property
@@ -111,7 +117,7 @@ class StoredSample:
 
     @property
     def label(self) -> str | None:
-        """The name of a classified image's class."""
+        """The name of the image's class in a classification dataset, and otherwise `None`."""
         return self._run.labels[self._place] if self._run.data.task == "classification" else None
 
     @property
@@ -121,7 +127,7 @@ class StoredSample:
 
     @property
     def boxes(self) -> NDArray[np.float32]:
-        """[N, 4], xyxy."""
+        """The objects' boxes: an [N, 4] array of left, top, right and bottom."""
         return self._run.objects["box"][self._objects].copy()
 
     @property
@@ -135,12 +141,12 @@ class StoredSample:
 
     @property
     def fields(self) -> dict[str, Any]:
-        """All that the source says of the image, such as its video."""
+        """Everything that the source says about the image, as a dict in the form of a COCO image entry."""
         return self._run.descriptions.image_entry(self._place)
 
     @property
     def annotations(self) -> list[dict[str, Any]]:
-        """All that the source says of each object, in COCO's form and in the source image's pixels."""
+        """Everything that the source says about each object, as COCO annotations in the source image's pixels."""
         return [*map(LOOSE.decode, self._annotations)]
 
     @property
@@ -154,12 +160,13 @@ class StoredSample:
 
     @property
     def masks(self) -> NDArray[np.bool_]:
-        """[N, H, W]. Each pixel takes the source's under its centre, as in a loader."""
+        """The objects' masks: a bool array of shape [N, height, width]. An unusable mask raises `gs.DataError`."""
         annotations = parsed(self._annotations)
         height, width = self._labelled_size
         for place, reason in survey(annotations, (height, width)).mask_faults.items():
             raise self._unusable(place, reason)
         sides = (self.height, height), (self.width, width)
+        # As in a loader, each pixel takes the value of the source's pixel under its centre.
         centres = np.ix_(*((2 * np.arange(own) + 1) * source // (2 * own) for own, source in sides))
         masks = np.empty((len(annotations), self.height, self.width), bool)
         for mask, annotation in zip(masks, annotations, strict=True):
@@ -173,7 +180,7 @@ class StoredSample:
 
     @property
     def keypoints(self) -> list[NDArray[np.float32]]:
-        """For each object, a row of x, y and visibility for each of its points."""
+        """For each object, a [K, 3] array with the x, y and visibility of its keypoints."""
         (height, width), points = self._labelled_size, []
         for place, annotation in enumerate(self.annotations):
             try:
@@ -195,10 +202,13 @@ class StoredSample:
 
     @property
     def image(self) -> decoding.Pixels:
-        """RGB in HWC order, the way up that it was labelled: uint8, or uint16 if it is that deep. Each use decodes."""
+        """The pixels, as an RGB array in HWC order, turned the way up that the image was labelled.
+
+        The type is uint8, or uint16 for a 16-bit image. The file is decoded again each time that this is read.
+        """
         return self._pixels(0)
 
     @property
     def clean(self) -> decoding.Pixels | None:
-        """A pair's target, of which `image` is the degraded form."""
+        """The clean image of a pair, in the same form as `image`. It is `None` in other datasets."""
         return self._pixels(1) if self._run.data.side_count > 1 else None

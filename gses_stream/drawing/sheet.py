@@ -52,12 +52,13 @@ def contact_sheet(tiles: Sequence[Tile], columns: int, font: Font, cell_width: i
 
 @dataclass(frozen=True, repr=False)
 class Preview:
-    """What `loader.preview()` drew. A notebook shows it by itself.
+    """The picture that `loader.preview()` returns. A notebook displays it by itself.
 
     Attributes:
-        image: The contact sheet, as a Pillow image.
-        samples: The record of each sample on it, as in `loader.last_samples`.
-        labels: For each sample, what was drawn of its labels, as plain values.
+        image: The samples side by side, as one Pillow image.
+        samples: The record of each sample in the picture, as in `loader.last_samples`.
+        labels: For each sample, a dict of plain values. A classified image has its `class`. A detection sample has
+            `objects`, each with a `class` and a `box`. Any extra `fields` and `annotations` are included.
     """
 
     image: Image.Image
@@ -75,7 +76,12 @@ class Preview:
         return self._encoded(".png")
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """As PNG, JPEG or WebP, by the name's suffix. An existing file is refused unless `overwrite` is set."""
+        """Writes the picture to a file.
+
+        Args:
+            path: The file's name. Its suffix decides the format: .png, .jpg, .jpeg or .webp.
+            overwrite: Replace the file if it exists. Otherwise an existing file is refused.
+        """
         mode = "wb" if options.flag("overwrite", overwrite) else "xb"
         content = self._encoded(options.choice("the file's suffix", Path(path).suffix.lower(), _SUFFIXES))
         try:

@@ -42,21 +42,30 @@ def _name_or_id(value: object) -> Id:
 
 @dataclass(frozen=True, kw_only=True)
 class Labels:
-    """Which labels a `DetectionLoader` yields. A `ClassificationLoader` takes the first two options.
+    """Chooses which classes, objects and images a loader yields. Pass it as the loader's `labels`.
+
+    `DetectionLoader` takes every option. `ClassificationLoader` takes `classes` and `rename`.
 
     Args:
-        classes: The only classes to keep, by name or by the source's id. They are numbered in this order.
-        rename: New names for classes, each given by its name or id. Classes that then share a name become one.
-            `classes` goes by the new names.
-        source_ids: Yield the source's category ids as the labels, as models pretrained on it expect.
-        keep_crowds: Yield crowd regions too, marked `iscrowd`.
-        keep_difficult: False leaves out the objects that Pascal VOC marks `difficult`. No score counts those.
-        keep_empty: Whether images with no object of the kept classes take part.
-        skip_unusable: Leave out the objects whose mask or keypoints are wanted and unusable, instead of raising.
-        allow_no_objects: Let a training loader yield no object at all, as for a dataset of backgrounds.
-        flip_idx: For each keypoint, the one that takes its place in a mirror. It overrides the dataset's.
-        mask_ratio: In the "yolo" format, how many times smaller than the image the masks are.
-        overlap_masks: In the "yolo" format, one map of object numbers for each image instead of a mask an object.
+        classes: The classes to keep, each given by its name or by its category id in the source. They are numbered in
+            this order, which `loader.classes`, `class_ids` and `categories` also follow. The default is all classes.
+        rename: A dict from a class's name or id to its new name. Classes that end up with the same name are merged.
+            `classes` uses the new names.
+        source_ids: Yield the source's category ids as the labels, in every format. torchvision's and DETR's COCO
+            weights expect this.
+        keep_crowds: Also yield crowd regions, marked by `iscrowd`. Leave it off for a trainer that ignores that mark.
+            The "yolo" format has no such mark, and refuses this option.
+        keep_difficult: Yield the objects that are marked `difficult`, as in Pascal VOC.
+        keep_empty: Yield images that have no object of the kept classes. Crowd regions do not count as objects here.
+        skip_unusable: Leave out objects whose mask or keypoints are unusable, instead of raising an error. It needs a
+            loader with `masks=True` or `keypoints=True`.
+        allow_no_objects: Accept a training dataset that has no object at all, such as one of backgrounds.
+        flip_idx: For each keypoint, the index of the keypoint that takes its place in a mirror image. It overrides what
+            the dataset says, and needs `keypoints=True`.
+        mask_ratio: How many times smaller than the image the masks are, like Ultralytics' `mask_ratio`. It needs
+            `format="yolo"` and `masks=True`.
+        overlap_masks: Yield one map of object numbers for each image instead of one mask for each object, like
+            Ultralytics' `overlap_mask`. It needs `format="yolo"` and `masks=True`.
     """
 
     classes: Sequence[Id] | None = None

@@ -30,18 +30,36 @@ class DetectionSample(Sample, frozen=True, gc=False):
 
 
 class Batch(NamedTuple):
-    """What a `format` function is given. Each list has one item for each sample, on the loader's device."""
+    """What a `DetectionLoader` passes to your own `format` function.
 
-    images: list[torch.Tensor]  # [3, H, W], RGB
-    boxes: list[torch.Tensor]  # float32 [N, 4], xyxy in the image's pixels
-    labels: list[torch.Tensor]  # int64 [N]
-    areas: list[torch.Tensor]  # float32 [N]
-    crowds: list[torch.Tensor]  # int64 [N], 1 for a crowd region
-    masks: list[torch.Tensor] | None  # uint8 [N, H, W]
-    keypoints: list[torch.Tensor] | None  # float32 [N, K, 3]: x, y and visibility
+    Each attribute is a list with one item for each sample, and the tensors are on the loader's device. Below, N is the
+    sample's number of objects.
+
+    Attributes:
+        images: RGB images of shape [3, H, W]. They are float32 in [0, 1], unless the loader's `output` says otherwise.
+        boxes: float32 [N, 4]: left, top, right and bottom, in the image's pixels.
+        labels: int64 [N]: each object's class, counted from 0 unless `gs.Labels(source_ids=True)` is given.
+        areas: float32 [N]: each object's area, in the image's pixels.
+        crowds: int64 [N]: 1 for a crowd region, and otherwise 0.
+        masks: uint8 [N, H, W]. The attribute is `None` unless the loader has `masks=True`.
+        keypoints: float32 [N, K, 3]: x, y and visibility. The attribute is `None` unless the loader has
+            `keypoints=True`.
+        samples: Each sample's record, as in `loader.last_samples`.
+        fields: A dict with the image's extra fields, by name. The attribute is `None` unless the loader has `fields=`.
+        annotations: A dict with the objects' extra fields, by name, each as a tensor or list of N values. The attribute
+            is `None` unless the loader has `annotations=`.
+    """
+
+    images: list[torch.Tensor]
+    boxes: list[torch.Tensor]
+    labels: list[torch.Tensor]
+    areas: list[torch.Tensor]
+    crowds: list[torch.Tensor]
+    masks: list[torch.Tensor] | None
+    keypoints: list[torch.Tensor] | None
     samples: list[DetectionSample]
-    fields: list[dict[str, Any]] | None = None  # the image's, by name
-    annotations: list[dict[str, Any]] | None = None  # by name, a tensor or a list with a value for each object
+    fields: list[dict[str, Any]] | None = None
+    annotations: list[dict[str, Any]] | None = None
 
 
 class Format(NamedTuple):

@@ -55,11 +55,13 @@ class Sampling(ABC):
 
 @dataclasses.dataclass(frozen=True)
 class RepeatFactor(Sampling):
-    """Repeats the images of rare classes, as in LVIS (Gupta, Dollár and Girshick, 2019). The epoch grows.
+    """Repeats the images that hold rare classes, as in LVIS (Gupta, Dollár and Girshick, 2019).
+
+    Pass it as a training loader's `sampling`. A class that appears in a share `f` of the images gets the factor `max(1,
+    sqrt(threshold / f))`. Each image is repeated by the largest factor of its classes, so the epoch grows.
 
     Args:
-        threshold: A class that a share f of the images holds has the factor max(1, sqrt(threshold / f)). An image has
-            the greatest of its classes' factors.
+        threshold: A class counts as rare if it appears in less than this share of the images.
     """
 
     threshold: float = 0.001
@@ -79,10 +81,14 @@ class RepeatFactor(Sampling):
 
 @dataclasses.dataclass(frozen=True)
 class ClassBalanced(Sampling):
-    """Gives each class an equal share of the epoch, which its images divide. The epoch keeps its length.
+    """Gives every class an equal share of the epoch, by showing some images more often and others less often.
+
+    Pass it as a training loader's `sampling`. A class's share is divided among the images that hold it, and an image
+    with several classes gets the sum of its parts. The epoch keeps its length.
 
     Args:
-        power: Below 1 it goes part of the way: a class of n images gets a share in proportion to n ** (1 - power).
+        power: How far to balance, from 0.01 to 1. A class with `n` images gets a share in proportion to `n ** (1 -
+            power)`. So 1 gives equal shares, and 0.5 gives shares that follow the square root of `n`.
     """
 
     power: float = 1.0

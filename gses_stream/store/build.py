@@ -33,18 +33,46 @@ def _send_to_disk(file: BinaryIO, start: int) -> int:
 
 @dataclass(frozen=True)
 class Report:
-    """What a conversion wrote, and what it noticed on the way."""
+    """What `gs.convert` or `gs.write_shards` wrote. The counts are those of the command's summary.
+
+    Attributes:
+        manifest: The contents of `manifest.json`, such as `samples`, `classes`, `shards` and `skipped`.
+        image_folder: The folder from which the images were read.
+        first_files: The path of the source's first image and, for pairs, of its clean image.
+        exif: How rotated photos were taken where their size did not tell: "stored" or "displayed".
+        remarks: What was assumed or left out while the source was read, as a dict from a description to a count.
+        reused_shards: Shards that were kept from an earlier run that stopped.
+        objects: All objects, including crowd regions.
+        crowds: Objects that are crowd regions.
+        difficult: Objects that are marked `difficult`.
+        unusable_masks: Objects that a loader with `masks=True` would refuse. It is 0 if no object has a segmentation.
+        unusable_keypoints: Objects that a loader with `keypoints=True` would refuse.
+        images_without_objects: Images that have no object.
+        clipped_boxes: Boxes that pass the image's edge, which loaders clip.
+        empty_boxes: Boxes with no area inside the image, which loaders skip.
+        assumed_orientations: Rotated photos that were taken as `exif` says.
+        transcoded_images: Images that DALI cannot read, and that were stored as PNG.
+        ignored_xmp_orientations: Images whose orientation is given outside EXIF, and was not applied.
+        jpegs_with_stray_bytes: JPEGs with stray bytes after their last row, which were kept.
+        jpegs_without_end_marker: JPEGs to which the missing end marker was added.
+        pngs_with_large_metadata: PNGs with a very large colour profile or text, which were kept.
+        flattened_images: Transparent images that were put on a white or black background.
+        images_with_dropped_alpha: Transparent images whose alpha channel loaders drop.
+        trimmed_pairs: Pairs of which loaders leave out an edge, to align the two images.
+        shrunk_as_jpeg: Images that `max_side` shrank and stored as JPEG.
+        shrunk_losslessly: Images that `max_side` shrank and stored as PNG or as tiles.
+    """
 
     manifest: layout.Manifest
     image_folder: Path
-    first_files: list[Path]  # the first image, and any clean one
+    first_files: list[Path]
     exif: ExifRule
-    remarks: dict[str, int]  # from reading the source
-    reused_shards: int  # from a run that had stopped
-    objects: int = 0  # crowd regions included
+    remarks: dict[str, int]
+    reused_shards: int
+    objects: int = 0
     crowds: int = 0
     difficult: int = 0
-    unusable_masks: int = 0  # objects that masks=True refuses, unless none has a segmentation
+    unusable_masks: int = 0
     unusable_keypoints: int = 0
     images_without_objects: int = 0
     clipped_boxes: int = 0
