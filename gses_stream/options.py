@@ -16,6 +16,10 @@ from gses_stream.errors import OptionError
 Size = int | tuple[int, int]  # a square's side, or (height, width)
 
 
+class Default(float):
+    """A default that can be told from the same number given by a user, also after a copy or a pickle."""
+
+
 def number(name: str, value: object, low: float, high: float) -> float:
     if isinstance(value, bool) or not isinstance(value, Real) or not low <= float(value) <= high:
         raise OptionError(f"{name} must be a number from {low:g} to {high:g}, not {value!r}")

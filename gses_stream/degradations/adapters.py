@@ -46,8 +46,7 @@ class Distorted(Adapter):
     operator: Mutator
 
     def __post_init__(self) -> None:
-        own = self.operator
-        if own.p not in (Mutator.p, 1) or own.fixed or own.class_aware or own.at == "output":
+        if self.operator.chooses_images or self.operator.at == "output":
             raise OptionError(
                 f"in degrade, {self.name} distorts every image at its place in the list, so leave out p, fixed, "
                 "class_aware and at"

@@ -41,6 +41,8 @@ def _described(value: Any) -> Any:
         # Runs of earlier releases lack these, and `completed` cannot add them to a user's operator.
         unset = {name for name, default in EPOCH_FIELDS.items() if fields[name] is default}
         return {_KIND: type(value).__name__} | {name: _described(fields[name]) for name in fields if name not in unset}
+    if isinstance(value, options.Default):
+        return float(value)
     if isinstance(value, Distortion):
         return value.name
     if isinstance(value, dict):

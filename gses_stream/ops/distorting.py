@@ -55,7 +55,7 @@ class Mutator(Operator, ABC):
     in_order: ClassVar[bool] = False
     repeatable: ClassVar[bool] = False
 
-    p: float = 0.5
+    p: float = options.Default(0.5)
     distortions: Sequence[Named] = DISTORTIONS
     severities: Sequence[int] = SEVERITIES
     mode: Literal["append", "replace"] = "append"
@@ -67,7 +67,7 @@ class Mutator(Operator, ABC):
         known = self._known_distortions()
         options.settle(
             self,
-            p=options.number("p", self.p, 0, 1),
+            p=self.p if isinstance(self.p, options.Default) else options.number("p", self.p, 0, 1),
             distortions=_distinct("distortions", self.distortions, functools.partial(_checked, known)),
             severities=_distinct("severities", self.severities, lambda level: options.whole("a severity", level, 1, 5)),
             mode=options.choice("mode", self.mode, ("append", "replace")),
@@ -81,6 +81,11 @@ class Mutator(Operator, ABC):
 
     def _changes(self, kind: Column, severity: Column, key: Column) -> Changes:
         return Changes(_records(self.distortions), kind, severity, key)
+
+    @property
+    def chooses_images(self) -> bool:
+        """Whether it was given an option that has no meaning where every image is distorted."""
+        return (self.p != 1 and not isinstance(self.p, options.Default)) or self.fixed or self.class_aware
 
     @property
     def cell_count(self) -> int:
@@ -101,7 +106,7 @@ class Mutator(Operator, ABC):
 
     def __call__(self, image: _Image, *, seed: int) -> _Image:
         """A distorted copy of an HWC or grey NumPy, CuPy or torch image."""
-        if self.p not in (Mutator.p, 1) or self.fixed or self.class_aware:
+        if self.chooses_images:
             raise OptionError(
                 f"a call of {type(self).__name__} always distorts its image, so leave out p, fixed and class_aware, "
                 "which choose among a loader's"

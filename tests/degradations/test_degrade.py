@@ -1,5 +1,6 @@
 """`RestorationLoader(degrade=...)`: each step's law, and what holds for any chain."""
 
+import dataclasses
 import json
 import pickle
 
@@ -208,6 +209,19 @@ def test_no_distortion_is_given_16_bit_floats_without_noise(tmp_path):
         gs.RestorationLoader(shards, batch_size=1, degrade=[blur, sometimes, either], augment=[gs.GSES()])
 
 
+def test_the_default_share_stays_a_default_in_copies_and_is_a_plain_number_in_states(cats):
+    default = gs.Distort(distortions=["brightness"])
+    for each in default, pickle.loads(pickle.dumps(default)), dataclasses.replace(default, severities=[2]):
+        assert each.p == 0.5
+        assert all(record.degradation for record, _, _ in samples({cats: 8}, [each], size=16, batch_size=8))
+    unnamed, named = (
+        gs.RestorationLoader(cats, batch_size=1, degrade=[default], augment=[gs.GSES(**share)], seed=0).state_dict()
+        for share in ({}, {"p": 0.5})
+    )
+    assert unnamed == named
+    assert type(unnamed["settings"]["degrade"][0]["p"]) is float
+
+
 def test_a_users_function_is_a_step(cats):
     def dimmed(image, rng):
         return image // 2 if image.dtype == np.uint8 else -image
@@ -303,6 +317,7 @@ def test_a_large_photo_is_degraded_as_stored_and_then_resized(tmp_path, cat):
         ({"degrade": [lambda image, rng: image]}, "gs.Apply"),
         ({"degrade": {gs.Downscale(2)}}, "in their order"),
         ({"degrade": [gs.Distort(p=0.2)]}, "leave out p"),
+        ({"degrade": [gs.Distort(p=0.5)]}, "leave out p"),
         ({"degrade": [gs.JPEG(50), gs.Sharpen(target=True)]}, "only the first step"),
         ({"degrade": NOISY, "distortions": ["fog"]}, "not both"),
         ({"degrade": NOISY, "size": 33}, "multiple of the scale 2"),
