@@ -1,4 +1,4 @@
-"""What a user's own kernel, and a distortion made from one, need. docs/reference/extending.md shows how."""
+"""The names that you need to write a kernel, and to make a distortion from one."""
 
 from gses_stream.distortions.own import distortion
 from gses_stream.kernels.draws import high_half, low_half, normal, random_bits

@@ -1,4 +1,4 @@
-"""Lists of operators with the defaults that well-known models are trained with. Add `gs.GSES()` to any of them."""
+"""Ready lists of operators, with the settings that well-known models are trained with. Add `gs.GSES()` to any."""
 
 import importlib
 import math
@@ -36,7 +36,16 @@ _TORCHVISION_FILL = (123, 117, 104)
 
 
 def torchvision(policy: str = "hflip") -> Recipe:
-    """The policies of torchvision's detection references: "hflip", "multiscale", "lsj", "ssd" and "ssdlite"."""
+    """The training augmentation of torchvision's detection references.
+
+    Args:
+        policy: The name of one of their policies. "hflip" adds only `AspectGroups`. "multiscale" also resizes to a
+            shorter side of 480 to 800, with a longer side of at most 1,333. "lsj" is `ScaleJitter` and a `FixedCrop` to
+            1,024. "ssd" is `PhotometricDistort`, `ZoomOut` and `IoUCrop`. "ssdlite" is `IoUCrop` alone.
+
+    Returns:
+        The policy's operators, then `Flip` and `BoxFilter`.
+    """
     policies: dict[str, Recipe] = {
         "hflip": [AspectGroups()],
         "multiscale": [AspectGroups(), _MULTISCALE],
@@ -48,7 +57,17 @@ def torchvision(policy: str = "hflip") -> Recipe:
 
 
 def detr(*, train: bool = True) -> Recipe:
-    """DETR's (Carion et al., 2020), for `format="detr"`."""
+    """DETR's augmentation (Carion et al., 2020), for `format="detr"`.
+
+    Training flips, and half of the time resizes and takes a `RandomCrop`. It then resizes to a shorter side of 480 to
+    800, with a longer side of at most 1,333.
+
+    Args:
+        train: False gives the list for evaluation, which only resizes to a shorter side of 800, with the same limit.
+
+    Returns:
+        A list for `augment`.
+    """
     if not options.flag("train", train):
         return [Resize(shorter=800, longer=1333)]
     cropped = [Resize(shorter=(400, 500, 600)), RandomCrop(sides=(384, 600))]
@@ -67,11 +86,19 @@ def _scales_around(size: Size, until_epoch: int | None) -> MultiScale:
 def rt_detr(
     *, size: Size = 640, train: bool = True, multiscale: bool = False, until_epoch: int | None = None
 ) -> Recipe:
-    """RT-DETR's (Zhao et al., 2024), for `format="rt-detr"`.
+    """RT-DETR's augmentation (Zhao et al., 2024), for `format="rt-detr"`.
+
+    Training applies `PhotometricDistort`, `ZoomOut`, `IoUCrop(p=0.8)` and `Flip`, stretches to `size`, and ends with
+    `BoxFilter`.
 
     Args:
-        multiscale: Give each batch a size of its own, around `size`.
-        until_epoch: The first epoch with only flips and `size`. RT-DETRv2 has 71 of 72.
+        size: The side or (height, width) that images are stretched to.
+        train: False gives the list for evaluation, which only stretches.
+        multiscale: Give each batch a size of its own, from three quarters to five quarters of `size`.
+        until_epoch: The first epoch with only flips and the stretch to `size`. RT-DETRv2 uses 71, of 72 epochs.
+
+    Returns:
+        A list for `augment`.
     """
     if not options.flag("train", train):
         if multiscale or until_epoch is not None:
@@ -83,11 +110,17 @@ def rt_detr(
 
 
 def deim(*, size: Size = 640, epochs: tuple[int, int, int] = (4, 29, 50)) -> Recipe:
-    """DEIM's (Huang et al., 2025), for `format="rt-detr"`. Evaluation takes `rt_detr(train=False)`.
+    """DEIM's augmentation (Huang et al., 2025), for `format="rt-detr"`. Evaluate with `rt_detr(train=False)`.
+
+    It is the list of `rt_detr(multiscale=True)` with `Mosaic` and `MixUp` added, on a schedule.
 
     Args:
-        epochs: The first with augmentation, the first without mosaic and mixup, and the first with only flips and
-            `size`. The default is for 58 epochs.
+        size: The side or (height, width) that images are stretched to.
+        epochs: Three epochs. Colour changes, crops, mosaic and mixup begin at the first. Mosaic and mixup end at the
+            second. From the third, only flips and the stretch to `size` remain. The default is for a run of 58.
+
+    Returns:
+        A list for `augment`.
     """
     start, middle, end = checked = [options.whole("an epoch", each, 0) for each in options.several("epochs", epochs, 3)]
     if checked != sorted(checked):
@@ -107,7 +140,17 @@ def deim(*, size: Size = 640, epochs: tuple[int, int, int] = (4, 29, 50)) -> Rec
 
 
 def yolo(*, size: Size = 640, mosaic: float = 1.0, mixup: float = 0.0, until_epoch: int | None = None) -> Recipe:
-    """Ultralytics' default. `mosaic` and `mixup` are probabilities, and `until_epoch` is the first without either."""
+    """The default augmentation of Ultralytics 8.4: `Mosaic`, `Affine`, `MixUp`, `HSVJitter`, `Flip` and `BoxFilter`.
+
+    Args:
+        size: The side or (height, width) of the yielded images.
+        mosaic: The chance that a sample becomes a mosaic.
+        mixup: The chance that a sample is blended with another.
+        until_epoch: The first epoch without mosaic and mixup. Ultralytics' trainer ends them 10 epochs early.
+
+    Returns:
+        A list for `augment`.
+    """
     return [
         Mosaic(size=size, p=mosaic, until_epoch=until_epoch),
         Affine(size=size),
@@ -141,9 +184,15 @@ def _real_esrgan_noise(sigma: float, gain: float) -> Operator:
 
 
 def real_esrgan(scale: int = 4, *, sharpen: Literal["input", "both", "neither"] = "input") -> Recipe:
-    """Real-ESRGAN's second-order chain (Wang, Xie, Dong and Shan, 2021), for a `RestorationLoader`'s `degrade`.
+    """Real-ESRGAN's second-order degradation (Wang, Xie, Dong and Shan, 2021).
 
-    Its authors make the input from a sharpened image, and `sharpen="both"` gives that image as the target too.
+    Args:
+        scale: How many times as wide and as tall the target is as the input.
+        sharpen: "input" makes the input from a sharpened image, as the authors do. "both" also yields that sharpened
+            image as the target. "neither" sharpens nothing.
+
+    Returns:
+        A list for a `RestorationLoader`'s `degrade`.
     """
     share, jpeg = 1 / options.whole("scale", scale, 1, MAX_SCALE), JPEG((30, 95))
     sharpened = {"input": [Sharpen()], "both": [Sharpen(target=True)], "neither": []}
@@ -162,10 +211,19 @@ def real_esrgan(scale: int = 4, *, sharpen: Literal["input", "both", "neither"] 
 
 
 def timm(model: Any, *, train: bool = True, augment: Sequence[Operator] = ()) -> dict[str, Any]:
-    """Arguments for `ClassificationLoader`, or with `train=False` for `gs.robustness` too: pass them with `**`.
+    """The loader's arguments for a timm model: the model's own size, interpolation, normalisation and centre crop.
 
-    The size, the interpolation, the normalising and the centre crop are the model's own. Training adds DeiT's recipe
-    (Touvron et al., 2021), which is the usual one with timm. `augment`, such as `[gs.GSES()]`, goes before it.
+    Training adds DeiT's recipe (Touvron et al., 2021), which is the usual one with timm. That is `Flip`, RandAugment
+    `rand-m9-mstd0.5-inc1`, mixup with an alpha of 0.8 or CutMix with 1, random erasing with noise at `p=0.25`, and
+    label smoothing of 0.1.
+
+    Args:
+        model: A model from `timm.create_model`, or its wrapper for several GPUs.
+        train: False gives the arguments for evaluation, which `gs.robustness` takes too.
+        augment: Your own operators, such as `[gs.GSES()]`. They come before the recipe's.
+
+    Returns:
+        A dict to pass to `ClassificationLoader` with `**`.
     """
     # Wrappers for several GPUs hold the model as `module`.
     if not (config := getattr(getattr(model, "module", model), "pretrained_cfg", None)):

@@ -143,10 +143,19 @@ def gses(
     bandwidth: float = GSES.bandwidth,
     seed: int | None = None,
 ) -> Any:
-    """Mutate each uint8 HWC image with probability `p`, on the device that holds it.
+    """Applies GSES within your own DALI pipeline, on the device that holds the images.
 
-    A node cannot lengthen an epoch, so a mutated image takes its original's place. The other options
-    are those of `GSES`. `seed` defaults to one derived from the pipeline's.
+    A node cannot lengthen an epoch, so a mutated image takes its original's place. `tau`, `distortions`, `severities`
+    and `bandwidth` are described under `GSES`.
+
+    Args:
+        images: A DALI node of uint8 HWC images.
+        p: The chance that an image is mutated.
+        seed: Decides the random draws, together with the number of images that the node has seen. By default, each node
+            derives its own seed from the pipeline's, or takes a random one if the pipeline has none.
+
+    Returns:
+        A node with the images, of which some are mutated.
     """
     operator = GSES(p=p, tau=tau, distortions=distortions, severities=severities, bandwidth=bandwidth)
     return _node("gses", operator, operator.p, seed, images)
@@ -165,9 +174,17 @@ def copy_blend(
     direction: Direction = CopyBlend.direction,
     seed: int | None = None,
 ) -> Any:
-    """The new inputs for aligned uint8 or uint16 HWC pairs. The targets are `clean` as it is.
+    """Applies copy-blend within your own DALI pipeline. Put it after any crop.
 
-    The options are those of `CopyBlend`. `seed` defaults to one derived from the pipeline's.
+    The arguments from `p` to `direction` are described under `CopyBlend`.
+
+    Args:
+        degraded: A DALI node of uint8 or uint16 HWC images.
+        clean: A node with the aligned clean images, on the same device.
+        seed: Decides the random draws, as in `gses`.
+
+    Returns:
+        A node with the new inputs. The targets are `clean`, unchanged.
     """
     operator = CopyBlend(p=p, patches=patches, shape=shape, side=side, beta=beta, direction=direction)
     return _node("copy_blend", operator, 1, seed, degraded, clean)

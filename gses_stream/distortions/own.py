@@ -30,14 +30,21 @@ class _Launch:
 
 
 def distortion(name: str, kernel: Kernel, *, whole: Kernel | None = None, reach: int | None = None) -> Distortion:
-    """One to list in `distortions=` beside the names.
+    """Makes a distortion of your own from a kernel.
 
     Args:
-        name: What `last_samples` and a loader's state call it.
-        kernel: Writes every value of `out`. For GSES, each pixel must have draws of its own.
-        whole: If a version's pixels share draws, such as an angle, the kernel that `Distort` runs to make one.
-        reach: How many rows and columns away a pixel's input may lie. Then a kernel may be given only a part of the
-            image, whose corner is at a multiple of 16. None always gives it the whole.
+        name: What `last_samples` and a loader's state call the distortion. It may not be a built-in one's name.
+        kernel: A `Kernel` with the parameters `(out: Bytes, image: Bytes, height: int, width: int, severity: int, key:
+            Key)`, where the severity is from 1 to 5. It must write every value of `out`. GSES takes each pixel from
+            another version of the image, so no two pixels may share a random draw.
+        whole: A second kernel, for a distortion in which the pixels of one version do share draws, such as a blur's
+            angle. It makes one such version, and `Distort`, `Corrupt` and `corrupt` run it in place of `kernel`.
+        reach: The greatest distance, in rows and columns, between an output pixel and an input pixel that it reads.
+            With it, a loader distorts only the part of the image that a crop shows, so a kernel may be given a part
+            whose corner is at a multiple of 16. None always gives the kernel the whole image.
+
+    Returns:
+        A distortion that `GSES`, `Distort`, `Corrupt` and `corrupt` take wherever they take a name.
     """
     if not isinstance(name, str) or not name or name in BY_NAME:
         raise OptionError(f"a distortion needs a name that none of ours has, not {name!r}")

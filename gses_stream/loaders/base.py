@@ -49,7 +49,15 @@ _Operator = TypeVar("_Operator")
 
 
 class Loader(Passes, Generic[AnySample]):
-    """Whatever comes from the shards is a cached property. A pickle leaves those out, and its copy opens the shards."""
+    """The methods and attributes that the three loaders share. One pass over a loader is one epoch.
+
+    `len(loader)` is this rank's number of batches in a whole epoch. Each argument of a loader is also a read-only
+    attribute. A loader is a context manager, which calls `close` on leaving.
+
+    Attributes:
+        last_samples: A record for each sample of the batch just yielded, which says where the sample came from and what
+            was done to it. The records are `Sample`s, `DetectionSample`s or `PairSample`s.
+    """
 
     _OFFERS: ClassVar[str | None] = None  # for `Operator.needs`
     _TASKS: ClassVar[tuple[Task, ...]]
@@ -127,6 +135,7 @@ class Loader(Passes, Generic[AnySample]):
         super().__setattr__(name, value)
 
     def __getstate__(self) -> dict[str, Any]:
+        """Leaves out the cached properties, which hold all that comes from the shards. A copy opens those again."""
         kind = type(self)
         kept = {name: each for name, each in vars(self).items() if type(getattr(kind, name, 0)) is not cached_property}
         kept |= dict.fromkeys(["_feed", "_fed", "_share", "_timeline", "_read_ahead", "_divided_for", "_peeks"])
@@ -149,38 +158,52 @@ class Loader(Passes, Generic[AnySample]):
 
     @property
     def categories(self) -> list[dict[str, Any]]:
+        """Each class's record, in the order of the labels: its `id`, its `name`, and what else the source says."""
         return self._data.classes
 
     @cached_property
     def classes(self) -> list[str]:
+        """The class names, in the order of the labels."""
         return [each["name"] for each in self.categories]
 
     @cached_property
     def class_ids(self) -> list[Id]:
+        """The source's id of each class, in the order of the labels."""
         return [each["id"] for each in self.categories]
 
     @property
     def rank(self) -> int:
+        """This loader's rank. Once the rank has been read, it cannot change."""
         return self._placement.current(relied_on=True).rank
 
     @property
     def world_size(self) -> int:
+        """The number of ranks that share each epoch. Once the number has been read, it cannot change."""
         return self._placement.current(relied_on=True).world_size
 
     @property
     def device(self) -> torch.device:
+        """The device on which images are decoded and augmented, and on which batches arrive."""
         return self._placement.current(relied_on=False).device
 
     @property
     def num_threads(self) -> int:
+        """The number of CPU threads that the loader works with."""
         return self._placement.current(relied_on=False).threads
 
     @property
     def seed(self) -> int:
+        """The seed in use: the loader's own, a loaded state's, a trainer's, or else 0."""
         return self._seed
 
     def adopt_seed(self, seed: int) -> None:
-        """For a trainer, before its first batch. Only a training loader that has no seed or state takes this one."""
+        """Offers a trainer's seed to the loader. Call it before the first batch.
+
+        Only a training loader that has no seed of its own and has loaded no state takes the seed.
+
+        Args:
+            seed: The trainer's seed, which must be the same on every rank.
+        """
         if options.seed(seed) != self._seed and self.train and not (self._has_own_seed or self._has_loaded):
             self._seed = int(seed)
             self._jump(Position(self._before_peeks.epoch, 0))
@@ -335,9 +358,12 @@ class Loader(Passes, Generic[AnySample]):
         """Draws the samples that come next on this rank, with their labels. It changes nothing in the loader.
 
         Args:
-            count: How many. They may reach into the next epoch, but are never more than an epoch has.
+            count: The number of samples. They may reach into the next epoch, but are never more than an epoch has.
             side: The longer side of each picture, in pixels.
             font: A TrueType or OpenType file, for names that are not in Latin letters.
+
+        Returns:
+            The pictures, on one sheet.
         """
         count = options.whole("count", count, 1, limits.MAX_PREVIEWED)
         with self._twin() as twin:
@@ -347,16 +373,26 @@ class Loader(Passes, Generic[AnySample]):
 
     @property
     def samples_per_epoch(self) -> int:
-        """Over all ranks, with GSES's new samples, and without padding or what `drop_last` leaves out."""
+        """The number of samples in an epoch, over all ranks.
+
+        It includes the samples that GSES adds. It excludes padding, and the samples that `drop_last` leaves out.
+        """
         return self._own_timeline().room_in(self.epoch) if self.drop_last else len(self._plan)
 
     @property
     def bad_samples(self) -> list[str]:
-        """What is wrong with each sample that this rank has replaced, with its shard and source file."""
+        """A message for each bad sample that this rank has replaced, with the fault, the shard and the source file."""
         return list(self._bad.reasons.values())
 
     def stats(self, *, reset: bool = False) -> Stats:
-        """Whether the loop waits for data, and on what, since the loader was made or last reset."""
+        """Tells whether the training loop waits for data, and for which stage.
+
+        Args:
+            reset: Start counting from zero after this call.
+
+        Returns:
+            The counts and times since the loader was made or last reset.
+        """
         fetched = sum(dataset.files.fetched_bytes for dataset in self._data.datasets)
         stats = dataclasses.replace(self._stats, fetched_bytes=fetched - self._fetched_before)
         stats.cached_bytes = self._cache.bytes if self._cache else 0
@@ -373,14 +409,26 @@ class Loader(Passes, Generic[AnySample]):
         return settings | (self.sampling.settings() if self.sampling else {}) | self._own_settings()
 
     def state_dict(self) -> dict[str, Any]:
-        """The whole job's position, as plain JSON values. It counts delivered samples, never prefetched ones."""
+        """Saves the position of the whole job, so any one rank's state serves all ranks.
+
+        Returns:
+            Plain JSON values: the epoch, the number of samples delivered in it, and the settings that decide the
+                samples. Batches that were only prepared ahead do not count.
+        """
         state = states.save(self._next_position, self._settings(), self._data.label_fingerprint, self.augment)
         if len(self._stages) > 1:
             state["step"] = self._own_timeline(relied_on=False).step_at(self._next_position)
         return state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Continue from a state, with any number of ranks and any batch size. Without a seed, take the state's."""
+        """Continues from a saved position. A loader that was given no seed takes the state's.
+
+        Args:
+            state: What `state_dict` returned, on any number of ranks and with any batch size.
+
+        Raises:
+            OptionError: If the state is from other data, or from settings that give other samples.
+        """
         settings = self._settings() | ({} if self._has_own_seed else {"seed": None})
         position, seed = states.load(state, settings, self._data.label_fingerprint, self.augment, len(self._plan))
         is_staged = len(self._stages) > 1
@@ -390,7 +438,7 @@ class Loader(Passes, Generic[AnySample]):
         self._resuming = self._has_loaded = True
 
     def close(self) -> None:
-        """Release the pipeline and its threads. Iterating again starts a new one at the same position."""
+        """Releases the pipeline and its threads. Iterating again starts a new pipeline at the same position."""
         if self._feed:
             self._feed.close()
 

@@ -136,23 +136,27 @@ class ClassificationSpec(Spec[Sample]):
 
 
 class ClassificationLoader(Loader[Sample]):
-    """Streams float32 BCHW images in [0, 1], and int64 labels from 0. One pass over it is one epoch.
+    """Streams images and their classes from shards, for training or evaluating a classifier.
 
-    With `MixUp`, `CutMix` or `label_smoothing`, the labels are float32 probabilities of the shape [B, classes].
+    A batch is `(images, labels)`: float32 BCHW images in [0, 1], and int64 labels from 0. An image without a class has
+    the label -1. With `MixUp`, `CutMix` or `label_smoothing`, the labels are float32 probabilities of the shape [B,
+    classes].
+
+    The arguments that are not listed here are described under `DetectionLoader`, and the methods under `Loader`.
 
     Args:
-        size: A resized crop's side or (height, width). It is random in training and central in evaluation. None keeps
-            the stored size.
-        augment: Operators, which follow the resized crop in their order. GSES runs first.
-        crop_area: In training, the range of a crop's share of the image's area.
-        centre_share: In evaluation, the crop's share of the image's shorter side.
-        centre_mode: In evaluation, "squash" first stretches the image to the crop's shape, and "border" pads it.
-        interpolation: Of the resized crop: "bilinear" or "bicubic".
-        label_smoothing: In training, the share of each label that is spread evenly over the classes.
-        labels: A `gs.Labels` with `rename`, or with `classes`, which keeps only those classes' images.
-        output: The images' type, normalisation and memory layout.
-
-    The other arguments are those of `DetectionLoader`. Plain images have the label -1.
+        size: The side or (height, width) of an antialiased resized crop, which is applied before `augment`. The crop is
+            random in training and central in evaluation. None keeps the stored size.
+        crop_area: The range of a random crop's share of the image's area. It needs `size` and `train=True`.
+        centre_share: The centre crop's share of the image's shorter side. Above 1, the image is padded with black. It
+            needs `size` and `train=False`.
+        centre_mode: How the image is fitted to the centre crop. "crop" cuts off what does not fit. "squash" first
+            stretches the image to the crop's shape. "border" pads the image with the colour of `output`'s mean, or with
+            black if there is no normalisation. It needs `size` and `train=False`.
+        interpolation: The resized crop's filter, "bilinear" or "bicubic". It needs `size`.
+        label_smoothing: The share of each label that is spread evenly over all classes. It needs `train=True`.
+        labels: A `gs.Labels` with `rename`, which merges classes, or with `classes`, which keeps only the images of
+            those classes.
     """
 
     _OFFERS = "classes"
@@ -236,6 +240,7 @@ class ClassificationLoader(Loader[Sample]):
 
     @property
     def categories(self) -> list[dict[str, Any]]:
+        """The record of each class that `labels` keeps, in the order of the labels."""
         return self._selection.categories
 
     def _classes_held(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:

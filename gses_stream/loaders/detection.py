@@ -129,34 +129,44 @@ class DetectionSpec(Spec[DetectionSample]):
 
 
 class DetectionLoader(Loader[DetectionSample]):
-    """Streams images and their objects from shards. One pass over it is one epoch.
+    """Streams images and their objects from shards, for training or evaluating a detector.
+
+    The arguments from `shards` to `fields` are common to all three loaders, and so are the methods and attributes of
+    `Loader`. An argument that could have no effect together with the others is refused.
 
     Args:
-        shards: A folder or URL that `gses-stream convert` wrote, or a `gs.Dataset`; a list of them; or a dict with
-            each one's repeats, which may be fractions.
-        batch_size: Samples per batch on this rank. An epoch's last batch may be shorter.
-        size: A letterbox's side or (height, width). It comes after `augment`. None keeps each image's size.
-        augment: Operators, such as a list from `gs.recipes`. GSES runs first. Nothing is augmented unless listed.
-        train: Shuffle, and give every rank as many steps. False gives stored order, each sample once.
-        seed: Decides the order and every draw. Give all ranks the same one. None is 0, unless a trainer or a
-            loaded state has a seed.
-        drop_last: End a training epoch at its last whole batch.
+        shards: The data: a folder or URL of converted shards, or a `gs.Dataset`. A list mixes several datasets. A dict
+            also says how many times each one comes in an epoch, which may be a fraction.
+        batch_size: The number of samples in a batch on this rank. An epoch's last batch may be shorter.
+        size: The side or (height, width) of a letterbox, which is applied after `augment`. A side may be up to 8,192,
+            and must be a multiple of 32 for the "yolo" format. None keeps each image's size.
+        augment: A list of operators, such as `[gs.GSES(), gs.Flip()]` or one from `gs.recipes`. Nothing is augmented
+            unless it is listed.
+        train: True shuffles each epoch and gives all ranks the same number of steps. False is for evaluation: it yields
+            each sample once, in the stored order.
+        seed: Decides the order and every random draw. Give all ranks the same seed. None takes the seed of a loaded
+            state or of a trainer, or else 0.
+        drop_last: End a training epoch at its last whole batch. Evaluation refuses it.
         sampling: `gs.RepeatFactor(...)` or `gs.ClassBalanced()`, to show the images of rare classes more often.
-        device: Defaults to this rank's GPU if there is one, else the CPU.
-        rank: Defaults to that of `torch.distributed`, or of torchrun's variables.
-        world_size: Defaults likewise.
-        num_threads: Defaults to this rank's share of the cores, at most 16.
-        remote: How shards at a URL are cached, shuffled and fetched.
+        device: Where images are decoded and augmented, and where the batches arrive. The default is this rank's GPU if
+            there is one, or else the CPU.
+        rank: This process's rank. The default comes from `torch.distributed`, or else from torchrun's variables.
+        world_size: The number of ranks, with its default from the same place. Pass 1 to give this process all the
+            samples.
+        num_threads: The number of CPU threads. The default is this rank's share of the node's cores, within any cgroup
+            quota, and at most 16.
+        remote: A `gs.Remote`, which sets how shards at a URL are cached, shuffled and fetched.
         max_bad_samples: How many unreadable samples this rank replaces by others before it raises.
-        memory_cache_gb: How much of its device's memory this rank may fill with decoded images.
-        fields: Also yield these fields of each image: a list of names, or a dict from names to defaults or types.
-        format: "torchvision" yields `(images, targets)`; "yolo" Ultralytics' dict; "detr" and "rt-detr" Hugging
-            Face's, the first normalised. A function is given a `gs.Batch`, and the loader yields what it returns.
+        memory_cache_gb: How many gigabytes of decoded images this rank may keep on its device.
+        fields: Extra fields of each image to yield: a list of names, or a dict from names to defaults or types.
+        format: The form of a batch. "torchvision" is `(images, targets)`, and "yolo" is Ultralytics' dict. "detr" and
+            "rt-detr" are Hugging Face's dict, with normalised images for "detr". A function is given a `gs.Batch`, and
+            the loader yields what the function returns.
         masks: Also yield instance masks.
         keypoints: Also yield keypoints.
-        annotations: Also yield these fields of each object, given as `fields` are.
-        labels: Which classes, objects and images to yield, and how to number the classes.
-        output: The images' type, normalisation and memory layout.
+        annotations: Extra fields of each object to yield, given in the same way as `fields`.
+        labels: A `gs.Labels`, which chooses the classes, objects and images to yield, and how classes are numbered.
+        output: A `gs.Output`, which sets the images' type, normalisation and memory layout.
     """
 
     _OFFERS = "objects"
@@ -241,6 +251,7 @@ class DetectionLoader(Loader[DetectionSample]):
 
     @property
     def categories(self) -> list[dict[str, Any]]:
+        """The record of each class that `labels` keeps, in the order of the labels."""
         return self._selection.categories
 
     @functools.cached_property
@@ -294,18 +305,22 @@ class DetectionLoader(Loader[DetectionSample]):
         return DetectionSpec(*shared, form, self._selection, labels.keep_crowds, passes, kinds)
 
     def stop_mixing(self, epoch: int | None = None) -> None:
-        """Overrule the `until_epoch` of `Mosaic` and `MixUp` with this epoch, by default the current one."""
+        """Ends `Mosaic` and `MixUp` at an epoch, in place of their own `until_epoch`. The state records the change.
+
+        Args:
+            epoch: The first epoch without mixing. The default is the current epoch.
+        """
         epoch = self.epoch if epoch is None else options.whole("epoch", epoch, 0, 2**63)
         if epoch != self._mixing_stops:
             self.close()
             self._mixing_stops, self._feed = epoch, None
 
     def state_dict(self) -> dict[str, Any]:
-        """The whole job's position, as plain JSON values. It counts delivered samples, never prefetched ones."""
+        """Saves the position as `Loader.state_dict` does, together with any epoch given to `stop_mixing`."""
         return super().state_dict() | ({} if self._mixing_stops is None else {"mixing_stops": self._mixing_stops})
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Continue from a state, with any number of ranks and any batch size. This loader's `stop_mixing` stands."""
+        """Continues as `Loader.load_state_dict` does. An earlier call of `stop_mixing` overrules the state's."""
         stops = state.get("mixing_stops") if isinstance(state, Mapping) else None
         stops = None if stops is None else options.whole("the state's mixing_stops", stops, 0, 2**63)
         super().load_state_dict(state)
@@ -315,17 +330,25 @@ class DetectionLoader(Loader[DetectionSample]):
     def to_coco(
         self, predictions: Sequence[Prediction], samples: Sequence[DetectionSample] | None = None
     ) -> list[dict[str, Any]]:
-        """COCO results, in the source images' pixels and with the source's ids.
+        """Turns a batch's predictions into COCO results.
 
         Args:
-            predictions: For each sample a dict with `boxes` (xyxy, in the yielded image's pixels), `labels` (as this
-                loader numbers them) and perhaps `scores`, `masks` and `keypoints`; or rows of box, score and label.
+            predictions: One item for each sample. An item is an [N, 6] array of box, score and label, or a dict with
+                `boxes` and `labels`, and optionally `scores`, `masks` and `keypoints`. Boxes are xyxy in the yielded
+                image's pixels, and labels are numbered as this loader numbers them.
             samples: The batch's `last_samples`, if another batch has been yielded since.
+
+        Returns:
+            A dict for each detection, in the source image's pixels and with the source's ids.
         """
         if self._plan.weights:
             raise OptionError("sampling= and fractions of repeats would change a score; use a loader with train=False")
         return self._translator.results(predictions, self.last_samples if samples is None else samples)
 
     def ground_truth(self) -> COCO:
-        """The labels of all ranks' images as a pycocotools `COCO`, crowd regions included, to score `to_coco` on."""
+        """Gives the labels on which to score the results of `to_coco`.
+
+        Returns:
+            A pycocotools `COCO` with the images of all ranks, crowd regions included.
+        """
         return self._translator.ground_truth()

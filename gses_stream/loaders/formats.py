@@ -22,11 +22,22 @@ Size = tuple[int, int]  # height and width
 
 
 class DetectionSample(Sample, frozen=True, gc=False):
-    number: int  # its place in the loader's data
-    stored_size: Size  # the source's, even where `--max-side` stored it smaller
-    size: Size  # of the yielded image, before any padding to the batch's size
-    move: Map | None  # from those pixels to yielded ones; None after a `Transform`
-    partners: tuple[str, ...]  # the sources of the other images that a mosaic or a mix shows
+    """The record of a `DetectionLoader`'s sample. It also has the attributes of `Sample`.
+
+    Attributes:
+        number: The image's place in the loader's data, counted from 0.
+        stored_size: The source image's (height, width), even if `--max-side` stored the image smaller.
+        size: The yielded image's (height, width), before any padding to the batch's size.
+        move: The affine map from the source's pixels to the yielded ones, as the six numbers of a 2 x 3 matrix, row by
+            row. It is None after a `Transform`.
+        partners: The sources of the other images that a mosaic or a mixup shows.
+    """
+
+    number: int
+    stored_size: Size
+    size: Size
+    move: Map | None
+    partners: tuple[str, ...]
 
 
 class Batch(NamedTuple):

@@ -23,7 +23,14 @@ _FIRST_PORT, _PORTS = 29500, 3000  # from torch's own default, and below the por
 
 
 class Launch(NamedTuple):
-    """A process's place among those that were started together, and among those on its node."""
+    """A process's place among the processes that were started together.
+
+    Attributes:
+        rank: The process's number, counted from 0.
+        world_size: The number of processes.
+        local_rank: The process's number among those on its node.
+        local_size: The number of processes on its node.
+    """
 
     rank: int
     world_size: int
@@ -31,7 +38,13 @@ class Launch(NamedTuple):
     local_size: int
 
     def join(self, backend: str) -> None:
-        """Call `init_process_group` for these processes, unless this one is alone or has done so."""
+        """Calls `init_process_group` for these processes, unless this process is alone or has done so already.
+
+        On several nodes, the variable `MASTER_ADDR` must name the node of rank 0.
+
+        Args:
+            backend: A backend of `torch.distributed`, such as "nccl" or "gloo".
+        """
         if self.world_size == 1 or dist.is_initialized():
             return
         if self.local_size < self.world_size and "MASTER_ADDR" not in os.environ:
@@ -98,7 +111,15 @@ def _likely_local_size(world_size: int) -> int:
 
 
 def launch() -> Launch:
-    """This process's place in its process group, or else among the processes of torchrun, mpirun or srun."""
+    """Finds this process's place in its job.
+
+    The place comes from the process group, or else from the variables of torchrun, srun, Open MPI, MPICH or Intel MPI.
+    `mp.spawn` and Lightning do not say how many processes a node has, so on several nodes each node is taken to have
+    one for each GPU.
+
+    Returns:
+        The rank, the world size, the local rank and the local size. A lone process is rank 0 of 1.
+    """
     task = _mpi_task() or _slurm_task()  # within an allocation, mpirun starts its daemons with srun
     rank, world_size = job() or (task[:2] if task else (0, 1))
     if task and world_size % task.world_size == 0:

@@ -139,13 +139,21 @@ class Passes(ABC):
         return self._next_position.epoch
 
     def set_epoch(self, epoch: int) -> None:
-        """Go to the start of `epoch`. Naming the current epoch keeps the position."""
+        """Goes to the start of an epoch. A loop need not call it, since each whole pass advances the epoch.
+
+        Args:
+            epoch: The epoch, counted from 0. Naming the current epoch keeps the position.
+        """
         if options.whole("epoch", epoch, 0, 2**63) != self._before_peeks.epoch:
             self._jump(Position(int(epoch), 0))
 
     @property
     def sampler(self) -> _Sampler:
-        """Lightning, and loops that were written for `DistributedSampler`, call `loader.sampler.set_epoch`."""
+        """Offers `loader.sampler.set_epoch(n)`, for Lightning and for loops written for `DistributedSampler`.
+
+        That call is like `set_epoch`, but it never leaves an epoch that was just resumed halfway. It takes `n` as the
+        caller's name for that epoch, and counts later epochs on from there.
+        """
         return _Sampler(self._follow_epoch)
 
     def _follow_epoch(self, epoch: int) -> None:
@@ -158,7 +166,12 @@ class Passes(ABC):
         self.set_epoch(max(epoch - self._callers_lead, 0))
 
     def seek(self, epoch: int, step: int) -> None:
-        """Go to where `step` batches of `epoch` have been delivered, for a trainer that keeps count by itself."""
+        """Goes to a step within an epoch, for a trainer that keeps count by itself.
+
+        Args:
+            epoch: The epoch, counted from 0.
+            step: The number of the epoch's batches that count as delivered.
+        """
         epoch = options.whole("epoch", epoch, 0, 2**63)
         anchor = self._anchor if self._anchor.position <= (epoch, 0) else ORIGIN
         timeline = self._current_timeline().through(anchor)

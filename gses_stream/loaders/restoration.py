@@ -43,19 +43,40 @@ _FORMATS = ("tuple", "basicsr")
 
 
 class Patch(NamedTuple):
+    """One patch that `CopyBlend`, `CutBlur` or `Cutout` put on a sample.
+
+    Attributes:
+        window: The patch's (top, left, height, width) in the yielded input.
+        beta: The patch's opacity, from 0 to 1.
+    """
+
     window: Window
     beta: float
 
 
 class PairSample(Sample, frozen=True, gc=False):
+    """The record of a `RestorationLoader`'s sample. It also has the attributes of `Sample`.
+
+    Attributes:
+        clean_source: The name of the clean image's source file. `source` names the degraded image's.
+        window: The crop's (top, left, height, width) in the clean source image, before any operator and without any
+            padding.
+        orientation: Whether the sample was `transposed`, and then turned `upside_down` and `mirrored`.
+        degradation: The name and severity of the last named distortion that `degrade` applied, or None.
+        patches: The sample's patches.
+        onto_clean: Whether degraded patches went onto the clean image, and not the other way round.
+        degrade: A dict for each step of `degrade` that made the input, with the values that the step drew.
+        partners: The sources of the other pairs that a mixup shows.
+    """
+
     clean_source: str
-    window: Window  # of the clean image, before any operator
+    window: Window
     orientation: Orientation
-    degradation: tuple[str, int] | None  # the last of the named distortions that `degrade` gave it
-    patches: tuple[Patch, ...]  # in the yielded input
+    degradation: tuple[str, int] | None
+    patches: tuple[Patch, ...]
     onto_clean: bool
-    degrade: tuple[dict[str, Any], ...] = ()  # each step that made the input, with its draws
-    partners: tuple[str, ...] = ()  # the sources that are mixed in
+    degrade: tuple[dict[str, Any], ...] = ()
+    partners: tuple[str, ...] = ()
 
 
 def _patches(scenes: Scenes) -> tuple[list[tuple[Patch, ...]], list[bool]]:
@@ -218,22 +239,32 @@ def _would_clip(operator: Operator) -> OptionError:
 
 
 class RestorationLoader(Loader[PairSample]):
-    """Streams degraded and clean images, as two float32 BCHW tensors in [0, 1]. One pass over it is one epoch.
+    """Streams degraded and clean images from shards, for training or evaluating a restorer.
+
+    A batch is `(degraded, clean)`, two float32 BCHW tensors in [0, 1]. The shards hold pairs, or clean images from
+    which `degrade` makes the inputs.
+
+    The arguments that are not listed here are described under `DetectionLoader`, and the methods under `Loader`.
 
     Args:
-        size: An aligned crop's side or (height, width), in the clean image's pixels, or None for whole images.
-        augment: Operators, which follow the crop in their order, with one draw for both images. GSES runs first.
-        crops: How many crops each pair yields in an epoch, from one decoding.
-        schedule: For progressive training: `gs.Stage`s, which change `size` and `batch_size` at given steps.
-        fraction: The share of the dataset to use. The seed picks the pairs, once for all epochs.
-        degrade: Steps that make the input from each image that has no pair, such as `gs.Downscale(4)`.
-        distortions: Short for `degrade=[gs.Distort(distortions=...)]`.
-        severities: Their severities; by default 1 to 5.
-        format: "tuple" yields `(degraded, clean)`; "basicsr" yields BasicSR's dict.
-        channels: 1 makes the stored images grey before anything else, and yields one channel.
-        output: Both images' type, normalisation and memory layout.
+        size: The side or (height, width) of a crop that shows the same place in both images. It counts the clean
+            image's pixels, so it must be a multiple of `scale`. The crop is applied before `augment`, and is random in
+            training and central in evaluation. None yields whole images.
+        crops: The number of crops that each pair yields in an epoch, from one decoding. `batch_size` counts crops.
+            Several crops need `size` and `train=True`.
+        schedule: For progressive training, a list of `gs.Stage`s, which change `size` and `batch_size` at given steps.
+        fraction: The share of the pairs to use. The seed picks them once for all epochs, and the pairs of a smaller
+            share are among those of a larger one.
+        degrade: The steps that make an input from each image that has no pair, such as `[gs.Downscale(4)]`.
+        distortions: Names of distortions. This is short for `degrade=[gs.Distort(distortions=...)]`.
+        severities: The severities for `distortions`. The default is 1 to 5.
+        format: "tuple" yields `(degraded, clean)`. "basicsr" yields a dict of `lq`, `gt`, `lq_path` and `gt_path`.
+        channels: 3 yields RGB. 1 yields [B, 1, H, W]: the stored images are made grey before anything else, by BT.601's
+            weights, as in OpenCV and Pillow.
+        output: A `gs.Output` for both images. Its "uint8" is refused for 16-bit images and for unclipped noise.
 
-    The other arguments are those of `DetectionLoader`.
+    Attributes:
+        scale: How many times as wide and as tall the clean image is as the degraded one.
     """
 
     _OFFERS = "pairs"
@@ -330,7 +361,7 @@ class RestorationLoader(Loader[PairSample]):
 
     @property
     def dataset(self) -> SimpleNamespace:
-        """BasicSR's validation reads a name here."""
+        """Holds the dataset's name, which BasicSR's validation reads. It exists only with `format="basicsr"`."""
         if self.format != "basicsr":
             raise AttributeError('a loader has a dataset only with format="basicsr"')
         return SimpleNamespace(opt={"name": PurePath(self._data.datasets[0].files.place).name})

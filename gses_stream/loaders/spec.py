@@ -36,14 +36,23 @@ from gses_stream.store.records import Id
 
 
 class Sample(msgspec.Struct, frozen=True, gc=False):
-    """Where one sample of a batch came from, and what was done to it."""
+    """Where one sample of a batch came from, and what was done to it. `loader.last_samples` holds these records.
+
+    Attributes:
+        source: The name of the image's source file.
+        image_id: The image's id in the source, a number or a text.
+        distortion: The name of the last distortion that the sample got, or None if it got none.
+        severity: That distortion's severity, from 1 to 5, or None.
+        flipped: Whether the sample is a mirror image of its source.
+        padding: Whether the sample is a repeat, which fills a rank's last batch or stands in for a bad sample.
+    """
 
     source: str
     image_id: Id
     distortion: str | None
     severity: int | None
-    flipped: bool  # it is a mirror image
-    padding: bool  # a repeat: it fills a rank's share of the last step, or stands in for a bad sample
+    flipped: bool
+    padding: bool
 
 
 AnySample = TypeVar("AnySample", bound=Sample)

@@ -14,12 +14,13 @@ from gses_stream.store.mixture import Mixture
 
 @dataclass(frozen=True, kw_only=True)
 class AspectGroups(Operator):
-    """Orders a training epoch in runs of images whose stored aspect ratios are alike.
+    """Orders a training epoch in runs of images with similar stored aspect ratios, so that batches need less padding.
 
     Args:
-        length: Of a run. A multiple of the global batch size keeps every step within one run.
-        steps: The ratios from 1/2 to 2 are parted at 2 * steps + 1 points, as in torchvision's references.
-            0 only parts tall from wide.
+        length: The number of images in a run. Make it a multiple of `batch_size * world_size`, so that every step lies
+            within one run.
+        steps: How finely the images are grouped. There are `2 * steps + 1` borders between the ratios 1/2 and 2, as in
+            torchvision's references. 0 only separates tall images from wide ones.
     """
 
     needs: ClassVar = "objects"
@@ -48,12 +49,12 @@ class AspectGroups(Operator):
 
 @dataclass(frozen=True, kw_only=True)
 class BoxFilter(Operator):
-    """Leaves out objects by their final boxes, wherever it stands in the list.
+    """Drops objects by their final boxes, wherever it stands in the list.
 
     Args:
-        min_side: In the yielded image's pixels.
-        min_visible: The least share of a box that crops must leave.
-        max_aspect: The most that the longer side may be, in shorter sides.
+        min_side: The least width and height of a box, in the yielded image's pixels.
+        min_visible: The least share of a box's area that must be left after cropping.
+        max_aspect: The greatest ratio of a box's longer side to its shorter side. None sets no limit.
     """
 
     needs: ClassVar = "objects"

@@ -25,12 +25,12 @@ def _layered(scenes: Scenes, steps: list[tuple[PixelStep, Integers]]) -> Scenes:
 
 @dataclass(frozen=True, kw_only=True)
 class HSVJitter(Operator):
-    """YOLO's jitter, in true HSV. Each argument is the largest change either way.
+    """YOLO's colour jitter, which changes hue, saturation and value at random.
 
     Args:
-        hue: A shift, in turns.
-        saturation: 0.7 draws a factor from 0.3 to 1.7.
-        value: Likewise.
+        hue: The largest shift either way, as a share of the colour circle.
+        saturation: The largest relative change either way. 0.7 draws a factor from 0.3 to 1.7.
+        value: The largest relative change of brightness, given in the same way.
     """
 
     hue: float = 0.015
@@ -52,9 +52,14 @@ class HSVJitter(Operator):
 
 @dataclass(frozen=True, kw_only=True)
 class PhotometricDistort(Operator):
-    """SSD's colour changes, by torchvision's rules. Each, and a shuffle of the channels, has the probability `p`.
+    """SSD's colour changes, by torchvision's rules: the four below, and a shuffle of the channels.
 
-    `hue` is the range of a shift in turns, and the others are ranges of factors.
+    Args:
+        brightness: The range of the factor for brightness.
+        contrast: The range of the factor for contrast.
+        saturation: The range of the factor for saturation.
+        hue: The range of the shift in hue, as a share of the colour circle.
+        p: The chance of each of the five changes.
     """
 
     brightness: float | tuple[float, float] = (0.875, 1.125)
@@ -99,9 +104,17 @@ def _around(name: str, value: object, centre: float, low: float, high: float) ->
 
 @dataclass(frozen=True, kw_only=True)
 class ColorJitter(Operator):
-    """torchvision's: with probability `p`, all four changes in a random order. The defaults are timm's.
+    """torchvision's colour jitter, which makes four changes in a random order. The defaults are timm's.
 
-    Each is a range, or the largest change either way. `hue` is a shift in turns, and the others are factors.
+    Each change is given as a range, or as one number for the largest change either way. So a `brightness` of 0.4 is the
+    range (0.6, 1.4).
+
+    Args:
+        brightness: The factor for brightness.
+        contrast: The factor for contrast.
+        saturation: The factor for saturation.
+        hue: The shift in hue, as a share of the colour circle, up to 0.5 either way.
+        p: The chance that a sample is changed at all.
     """
 
     brightness: float | tuple[float, float] = 0.4

@@ -42,7 +42,12 @@ def _anywhere(draws: Draws, scenes: Scenes, height: Any, width: Any) -> Window:
 
 @dataclass(frozen=True, kw_only=True)
 class FixedCrop(Cropping):
-    """A window of `size` at a random place. Where the canvas is smaller, it is filled at the right and bottom."""
+    """Crops a window of a fixed size at a random place.
+
+    Args:
+        size: The window's size.
+        fill: The colour that pads the right and the bottom where the canvas is smaller than the window.
+    """
 
     size: int | tuple[int, int]
     fill: int | Colour = 0
@@ -56,7 +61,12 @@ class FixedCrop(Cropping):
 
 @dataclass(frozen=True, kw_only=True)
 class RandomCrop(Cropping):
-    """A window at a random place. Its height and width are each drawn from the range `sides`, up to the canvas's."""
+    """Crops a window of a random size at a random place, as in DETR's recipe.
+
+    Args:
+        sides: The range, in pixels, from which the window's height and width are each drawn. Neither exceeds the
+            canvas's.
+    """
 
     sides: int | tuple[int, int]
 
@@ -73,7 +83,12 @@ class RandomCrop(Cropping):
 
 @dataclass(frozen=True, kw_only=True)
 class PadCrop(Cropping):
-    """CIFAR's augmentation: pads every side, and takes a random window of the old size."""
+    """Pads the canvas, and crops a window of the old size at a random place. It is the usual augmentation for CIFAR.
+
+    Args:
+        padding: The number of pixels that are added on each side.
+        fill: The padding's colour.
+    """
 
     padding: int = 4
     fill: int | Colour = 0
@@ -90,7 +105,13 @@ class PadCrop(Cropping):
 
 @dataclass(frozen=True, kw_only=True)
 class ZoomOut(Cropping):
-    """With probability `p`, sets the canvas at a random place in one whose sides are `scale` times as long."""
+    """Places the canvas at random within a larger one, so that objects look smaller, as in SSD's recipe.
+
+    Args:
+        scale: The range of the factor by which the sides grow, at least 1.
+        p: The chance that a sample is zoomed out.
+        fill: The colour around the image.
+    """
 
     scale: float | tuple[float, float] = (1.0, 4.0)
     p: float = 0.5
@@ -139,12 +160,14 @@ def _search_windows(
 
 @dataclass(frozen=True, kw_only=True)
 class IoUCrop(Operator):
-    """SSD's crop (Liu et al., 2016), by torchvision's rules. Only objects whose centres it holds are kept.
+    """SSD's random crop (Liu et al., 2016), by torchvision's rules. It keeps the objects whose centres it holds.
 
     Args:
-        scale: The range of each side's share of the canvas.
-        aspect: The range of width over height.
-        overlaps: One is drawn: the least IoU of the crop with some kept box. 1 stands for no crop.
+        scale: The range of each side of the crop, as a share of the canvas's side.
+        aspect: The range of the crop's width over its height.
+        overlaps: Thresholds, of which each sample draws one. The crop's intersection over union with some kept box must
+            reach that threshold. A threshold of 1 stands for no crop.
+        p: The chance that a crop is tried.
     """
 
     needs: ClassVar = "objects"

@@ -105,7 +105,11 @@ class Mutator(Operator, ABC):
         )
 
     def __call__(self, image: _Image, *, seed: int) -> _Image:
-        """A distorted copy of an HWC or grey NumPy, CuPy or torch image."""
+        """Distorts one image, as `Operator.__call__` describes. The seed also picks the distortion and the severity.
+
+        A call always distorts, so it refuses a `p`, `fixed` or `class_aware` that says otherwise. A grey image gets the
+        green channel of its RGB result.
+        """
         if self.chooses_images:
             raise OptionError(
                 f"a call of {type(self).__name__} always distorts its image, so leave out p, fixed and class_aware, "
@@ -125,20 +129,27 @@ def _distort(changes: Changes, launches: Launches, empty: Empty, image: Images) 
 
 @dataclass(frozen=True, kw_only=True)
 class GSES(Mutator):
-    """Replaces pixels by draws from their law under a distortion.
+    """Makes new training samples by mutating pixels (Ofori-Oduro and Amer, WACV 2024).
+
+    Each mutated sample has one distortion and severity. Each of its replaced pixels takes the value that it would have
+    in a distorted version of the image, and every pixel comes from another version.
 
     Args:
-        p: The share of the images that yield a mutated sample in an epoch.
-        tau: The share of a mutated sample's pixel positions that are replaced.
-        distortions: Names from `gses_stream.DISTORTIONS`, and any of `gses_stream.extending.distortion`.
-        severities: Values from 1 to 5.
-        bandwidth: The KDE's bandwidth in grey levels.
-        mode: "append" adds the mutated samples to the epoch; "replace" puts them in their originals' place.
-        fixed: Use one set of mutated samples in every epoch, as the paper does.
-        class_aware: Take the share `p` from each class, by each image's rarest class.
-        at: The size at which an image is distorted. "working" is the stored one, unless the sample shrinks a photo of
-            over 640 pixels: then it is the size at which it is shown, but at least 640. "stored" is the papers'
-            protocol at any size, and "output" distorts what the model sees.
+        p: The share of the images that yield a mutated sample in an epoch, from 0 to 1.
+        distortions: The distortions to choose from: names from `gs.DISTORTIONS`, and any that `gs.extending.distortion`
+            made.
+        severities: The severities to choose from, each from 1 to 5.
+        mode: "append" adds the mutated samples to the epoch, as the paper does, so M images give M + round(p * M)
+            samples. "replace" puts them in their originals' place, so the epoch keeps its length.
+        fixed: Use the same mutated samples in every epoch, as the paper does. Their order still changes.
+        class_aware: Group the images by their rarest class, the one that is in fewest images, and take the share `p` of
+            each group. The shards must have classes.
+        at: The size at which an image is distorted. "stored" is the stored size, and "output" is the size that the
+            model sees. "working" is the stored size too, unless the loader shrinks a photo of over 640 pixels. That
+            photo is distorted at the size at which it is shown, with a longer side of at least 640.
+        tau: The chance that a pixel of a mutated sample is replaced, in all three channels.
+        bandwidth: The standard deviation, in grey levels, of the Gaussian noise that is added to each channel of a
+            replaced pixel. It is the bandwidth of the paper's kernel density estimate.
     """
 
     tau: float = 0.75
@@ -158,9 +169,10 @@ class GSES(Mutator):
 
 @dataclass(frozen=True, kw_only=True)
 class Distort(Mutator):
-    """Gives a share `p` of the images one whole distortion. Its options and its plan are those of `GSES`.
+    """Gives a share of the images one ordinary distortion each, over the whole image.
 
-    `distortions` may also name those in `gses_stream.HELD_OUT_DISTORTIONS`.
+    It takes the arguments of `GSES`, except `tau` and `bandwidth`. With the same seed it picks the same images,
+    distortions and severities as `GSES`. Its `distortions` may also name those in `gs.HELD_OUT_DISTORTIONS`.
     """
 
     def __post_init__(self) -> None:
@@ -174,13 +186,15 @@ class Distort(Mutator):
 
 @dataclass(frozen=True)
 class Corrupt(Distort):
-    """Gives every image the same distortion and severity, each with draws of its own.
+    """Gives every image the same distortion and severity, for evaluation. Each image has its own random draws.
+
+    It also takes `at`, as `GSES` does.
 
     Args:
-        distortion: A name from `gses_stream.DISTORTIONS` or `gses_stream.HELD_OUT_DISTORTIONS`.
-        severity: From 1 to 5.
-        backend: "imagecorruptions" runs that library itself, on the host.
-        at: As in `GSES`.
+        distortion: A name from `gs.DISTORTIONS` or `gs.HELD_OUT_DISTORTIONS`, or a distortion that
+            `gs.extending.distortion` made.
+        severity: The distortion's strength, from 1 to 5.
+        backend: "native" runs this package's kernels. "imagecorruptions" runs that library itself, on the CPU.
     """
 
     distortion: Named
@@ -220,14 +234,19 @@ class Corrupt(Distort):
 
 
 def corrupt(image: _Image, distortion: Named, *, severity: int = 1, seed: int, backend: Backend = "native") -> _Image:
-    """One distorted version of an image, as a new array of the same kind and shape on the same device.
+    """Makes one distorted version of an image, as `imagecorruptions.corrupt` does.
 
     Args:
-        image: A uint8 HWC or grey NumPy, CuPy or torch array.
-        distortion: A name from `gses_stream.DISTORTIONS` or `gses_stream.HELD_OUT_DISTORTIONS`.
-        severity: From 1 to 5.
-        seed: Decides every random draw.
-        backend: "imagecorruptions" runs that library itself, on the host.
+        image: A uint8 NumPy, CuPy or torch array of the shape (H, W, 3), (H, W, 1) or (H, W). It may have from 1 to
+            32,768 pixels a side, and up to 134 megapixels.
+        distortion: The distortion, as for `Corrupt`.
+        severity: The distortion's strength, from 1 to 5.
+        seed: A number from 0 to 2**64 - 1, which decides every random draw, on either device. Give each image its own
+            seed, since one seed means one blur angle, frost texture or fog pattern.
+        backend: The implementation, as for `Corrupt`.
+
+    Returns:
+        A new array of the same kind and shape, on the same device.
     """
     checked = Corrupt(distortion, severity, backend=backend)
     changes = Changes([checked._record], 0, checked.severity, keys.derive(options.seed(seed), keys.Use.VERSION))

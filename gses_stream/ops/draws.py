@@ -48,9 +48,11 @@ class Surroundings:
 
 
 class Draws:
-    """Each call gives an array with the next draw for every scene. A bound may be such an array too.
+    """The random values that an operator's `draw` method uses.
 
-    A scene's draws depend only on its sample's key and the operator's place in the list, never on its batch.
+    Each call gives an array with a new value for every scene. A bound may be one number, or an array with one for each
+    scene. A scene's values depend only on its sample, the operator's place in the list and the order of the calls. So
+    make the same calls for every batch.
     """
 
     def __init__(
@@ -75,7 +77,14 @@ class Draws:
         return Draws(self.sample_keys[rows], self.leaders[rows], self.surroundings, self.earlier, last, self.outer)
 
     def for_each_step(self, length: int = 1) -> "Draws":
-        """Draws that are the same for all scenes of a step, on all ranks. `length` is as in `MultiScale`."""
+        """Gives draws that are the same for all scenes of a training step, on all ranks.
+
+        Args:
+            length: As in `MultiScale`, all steps that start within one run of this many samples share their values.
+
+        Returns:
+            An object with the same methods as this one.
+        """
         return Draws(self.surroundings.step_keys(self, length), self.leaders, self.surroundings, self.earlier)
 
     def namer(self, scenes: Scenes) -> Callable[[int], str]:
@@ -83,17 +92,20 @@ class Draws:
         return lambda row: self.surroundings.name(int(scenes.pieces.item[scenes.pieces.owner.searchsorted(row)]))
 
     def key(self) -> keys.Keys:
+        """Draws 64 random bits for each scene, to pass to a kernel's `Key` parameter."""
         if self._last is None:
             self._last = keys.derive(self.sample_keys, keys.Use.RECIPE, len(self.earlier))
         self._last = keys.derive(self._last)
         return self._last
 
     def uniform(self, low: Any = 0, high: Any = 1) -> NDArray[np.float64]:
+        """Draws a real number between `low` and `high` for each scene."""
         return np.asarray(low + (self.key() >> 11) * ((high - low) / 2**53))
 
     def whole(self, low: Any, high: Any) -> Integers:
-        """Both ends included."""
+        """Draws a whole number from `low` to `high` for each scene, with both ends included."""
         return np.asarray(low + keys.below(self.key(), high - low + 1))
 
     def chance(self, probability: float) -> NDArray[np.bool_]:
+        """Draws True or False for each scene. True has the given `probability`."""
         return np.asarray(keys.chance(self.key(), probability))

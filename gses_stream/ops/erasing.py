@@ -22,13 +22,17 @@ _HALF_MAX = 65504  # the greatest float16
 
 @dataclass(frozen=True, kw_only=True)
 class RandomErasing(Operator):
-    """With probability `p`, overwrites a rectangle, by the rules of torchvision and timm. Labels stay as they are.
+    """Overwrites a random rectangle (Zhong et al., 2020), by the rules of torchvision and timm.
+
+    Labels stay as they are. On pairs, it changes only the input.
 
     Args:
-        scale: The range of its share of the area.
-        ratio: The range of its height over its width.
-        value: One number or (R, G, B), as it is after the loader's normalising; without that, 1 is white.
-            "random" draws each value from the standard normal law, which is timm's "pixel" mode.
+        p: The chance that a sample gets a rectangle.
+        scale: The range of the rectangle's share of the canvas's area.
+        ratio: The range of the rectangle's height over its width.
+        value: One number or (R, G, B), as it should be in the batch. So with normalisation 0 is the mean colour, and
+            without it 0 is black and 1 is white. "random" fills the rectangle with standard normal noise, which is
+            timm's "pixel" mode.
     """
 
     depths: ClassVar[Depths] = ANY_DEPTH

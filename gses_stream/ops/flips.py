@@ -59,7 +59,11 @@ class Reorientation(Operator, ABC):
 
 @dataclass(frozen=True, kw_only=True)
 class Flip(Reorientation):
-    """Mirrors a sample left to right, labels included, with probability `p`."""
+    """Mirrors a sample left to right, together with its labels.
+
+    Args:
+        p: The chance that a sample is mirrored.
+    """
 
     def _orientation(self, key: Column) -> Orientation:
         return Orientation(mirrored=keys.chance(keys.derive(key, keys.Use.FLIP), self.p))
@@ -67,7 +71,11 @@ class Flip(Reorientation):
 
 @dataclass(frozen=True, kw_only=True)
 class VerticalFlip(Reorientation):
-    """Mirrors a sample top to bottom with probability `p`."""
+    """Mirrors a sample top to bottom, together with its labels.
+
+    Args:
+        p: The chance that a sample is mirrored.
+    """
 
     def _orientation(self, key: Column) -> Orientation:
         return Orientation(upside_down=keys.chance(keys.derive(key, keys.Use.VERTICAL_FLIP), self.p))
@@ -75,7 +83,13 @@ class VerticalFlip(Reorientation):
 
 @dataclass(frozen=True, kw_only=True)
 class QuarterTurn(Reorientation):
-    """Turns a sample by one, two or three quarters with probability `p`. By default all four ways are as likely."""
+    """Rotates a sample by 90, 180 or 270 degrees, together with its labels.
+
+    With the defaults, this operator and either flip make all eight orientations equally likely.
+
+    Args:
+        p: The chance that a sample is rotated. The default makes all four rotations equally likely.
+    """
 
     p: float = 0.75
 

@@ -26,14 +26,14 @@ def _unpickled(kind: type, fields: bytes) -> Any:
 
 @dataclass(frozen=True)
 class Apply(Operator):
-    """Runs `function(image, rng)` on the image as the earlier operators leave it. Labels stay where they are.
+    """Runs a function of yours on each image, as the earlier operators leave it. Labels stay where they are.
 
     Args:
-        function: Takes an HWC RGB array, which it may change in place, and returns one of that shape and type.
-            The array is NumPy's on the CPU and CuPy's on a GPU. `rng` is a NumPy generator that the sample has seeded;
-            on a GPU it gives its arrays as CuPy's. Several threads may call the function at once.
-        p: The share of the samples that it runs on.
-        both: On pairs, also run it on the clean image, with the same draws.
+        function: Called as `function(image, rng)`, perhaps by several threads at once. `image` is an HWC RGB array,
+            NumPy's on the CPU and CuPy's on a GPU, and `rng` is a NumPy generator seeded for the sample. The function
+            may change the image in place, and returns an array of the same shape and type.
+        p: The chance that the function runs on a sample.
+        both: On pairs, also run the function on the clean image, with the same draws.
     """
 
     depths: ClassVar[Depths] = ANY_DEPTH

@@ -61,12 +61,16 @@ class Mixing(Operator, ABC):
 
 @dataclass(frozen=True, kw_only=True)
 class Mosaic(Mixing):
-    """YOLO's mosaic: four images meet at a random point in the middle half of a canvas of twice `size`.
+    """YOLO's mosaic, which joins a sample with three others on a canvas of twice `size`.
+
+    The four images meet at a random point in the middle half of the canvas.
 
     Args:
-        size: The side or (height, width) that each image is fitted within, mixed or not.
-        recent: Take the others from the samples just before this one, which are already decoded. False takes them
-            from the whole epoch.
+        p: The chance that a sample becomes a mosaic.
+        recent: Take the other images from those shortly before the sample in the epoch, which are already decoded.
+            False takes them from the whole epoch, and decodes each one.
+        fill: The colour of the parts that no image covers.
+        size: The size that each image is resized to fit within, whether or not it is part of a mosaic.
     """
 
     images: ClassVar[int] = 4
@@ -112,14 +116,16 @@ class _Blend(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class MixUp(Mixing):
-    """Blends in another sample (Zhang et al., 2018). Their top left corners meet.
+    """Blends a sample with another (Zhang et al., 2018), with their top left corners aligned.
 
-    Detection keeps the objects of both, classification yields soft labels, and a pair's two images get one weight.
+    In detection it keeps the objects of both samples, and in classification it gives soft labels. On pairs, it blends
+    the inputs and the targets with the same weight. It also takes `recent`, as `Mosaic` does.
 
     Args:
-        alpha: The other's weight is drawn from Beta(alpha, alpha). The default is YOLO's. Classifiers take 0.2 to 1.
-
-    `recent` is as in `Mosaic`.
+        p: The chance that a sample is blended.
+        fill: The colour that pads the two images to one size.
+        alpha: The other sample's weight is drawn from Beta(alpha, alpha). The default is YOLO's, and gives weights near
+            a half. Classifiers usually take 0.2 to 1.
     """
 
     needs: ClassVar[Any] = None
@@ -166,12 +172,14 @@ class MixUp(Mixing):
 
 @dataclass(frozen=True, kw_only=True)
 class CutMix(MixUp):
-    """Shows another sample in a box (Yun et al., 2019), by torchvision's rules. Labels are weighted by area.
+    """Shows another sample within a random box (Yun et al., 2019), by torchvision's rules.
+
+    The two labels are weighted by area. If the other sample has a different size, it is stretched to fit. This operator
+    also takes `recent`, as `Mosaic` does.
 
     Args:
-        alpha: The box's share of the area, before the image's edges cut it, is drawn from Beta(alpha, alpha).
-
-    Another sample of a different size is stretched to this one's.
+        p: The chance that a sample gets a box.
+        alpha: The box's share of the area is drawn from Beta(alpha, alpha), before the image's edges cut the box.
     """
 
     needs: ClassVar = "classes"

@@ -42,13 +42,17 @@ class _Epoch:
 
 @dataclass(frozen=True, kw_only=True)
 class Operator:
-    """A step of `augment`. It draws a whole batch's parameters as arrays, then edits the scenes. It touches no pixel.
+    """The base of everything that a loader's `augment` lists. Every operator takes the two arguments below.
 
-    A subclass is a frozen dataclass, whose fields a loader's state records.
+    Operators are frozen, and most take keywords only. In their arguments, a size is one number or (height, width), and
+    a range is one number or (least, most). A `fill` is a grey level from 0 to 255, or (R, G, B). The canvas is a
+    sample's image as the earlier operators leave it.
+
+    To write an operator, derive a frozen dataclass from this class, and define `draw` and `edit`.
 
     Args:
-        from_epoch: The first epoch, counted from 0, in which it acts.
-        until_epoch: The first epoch after that in which it does not.
+        from_epoch: The first epoch in which the operator acts, counted from 0.
+        until_epoch: The first epoch in which the operator no longer acts. None never stops it.
     """
 
     from_epoch: int = _Epoch()  # type: ignore[assignment]
@@ -79,12 +83,30 @@ class Operator:
         return f"{cls.__name__}({meant})"
 
     def draw(self, draws: Draws, scenes: Scenes) -> Any:
-        """The parameters for `edit`."""
+        """Draws the random parameters for a whole batch. An operator that has none can leave this method out.
+
+        Args:
+            draws: The source of random values.
+            scenes: The batch as the earlier operators leave it, with a scene for each sample.
+
+        Returns:
+            Whatever `edit` needs, usually arrays with a value for each scene.
+        """
 
     def edit(self, scenes: Scenes, drawn: Any) -> Scenes:
+        """Applies the operator to a whole batch. It describes the change, and the loader paints the pixels later.
+
+        Args:
+            scenes: The batch as the earlier operators leave it.
+            drawn: What `draw` returned.
+
+        Returns:
+            The changed scenes. Their labels follow by themselves.
+        """
         return scenes
 
     def acts_in(self, epoch: int) -> bool:
+        """Whether `epoch` is at or after `from_epoch`, and before `until_epoch`."""
         return self.from_epoch <= epoch and (self.until_epoch is None or epoch < self.until_epoch)
 
     def _run(self, draws: Draws, scenes: Scenes) -> Scenes:
@@ -92,20 +114,33 @@ class Operator:
 
     @property
     def mirrors(self) -> bool:
-        """Whether it may turn left into right."""
+        """Whether the operator may turn left into right."""
         return False
 
     @property
     def suits_evaluation(self) -> bool:
-        """Whether it leaves nothing to chance and reads no target. One that has a `draw` must say so itself."""
+        """Whether a loader with `train=False` takes the operator: it leaves nothing to chance and reads no target.
+
+        This is False for a subclass that has a `draw`, unless the subclass sets it to True.
+        """
         return type(self).draw is Operator.draw and self.needs != "pairs"
 
     def parts(self) -> Iterator["Operator"]:
-        """Itself, and any operators within it."""
+        """Yields the operator itself, and any operators within it."""
         yield self
 
     def __call__(self, image: _Image, *, seed: int) -> _Image:
-        """A changed copy of an HWC or grey NumPy, CuPy or torch image."""
+        """Applies the operator to one image, outside a loader. The call counts as epoch 0.
+
+        Args:
+            image: A uint8 NumPy, CuPy or torch array of the shape (H, W, 3), (H, W, 1) or (H, W). It may have up to
+                32,768 pixels a side and 134 megapixels. Flips, quarter turns, patches, `RandomErasing`, `Apply` and
+                `Transform` also take uint16.
+            seed: Decides every random draw. It is a number from 0 to 2**64 - 1.
+
+        Returns:
+            A new array of the same kind, on the same device.
+        """
         return self._called(seed, image)
 
     def _called(self, seed: int, *images: _Image) -> _Image:
@@ -199,7 +234,13 @@ def refuse_repeats(operators: Iterable[Operator], name: str) -> None:
 
 @dataclass(frozen=True, kw_only=True)
 class OneOf(Operator):
-    """Takes one of `choices`, each a list of operators. All are as likely, unless `weights` has a number for each."""
+    """Applies one of several lists of operators, which it draws for each sample.
+
+    Args:
+        choices: The lists. A list may be empty, and a single operator stands for a list of one. They may hold `Mosaic`,
+            `MixUp` and `CutMix`, but not `GSES`, `Distort`, `Corrupt`, `BoxFilter` or `AspectGroups`.
+        weights: The relative chance of each list. None makes them equally likely.
+    """
 
     choices: Sequence[Sequence[Operator]]
     weights: Sequence[float] | None = None

@@ -150,22 +150,34 @@ class PatchOperator(Operator, ABC):
             blend.add(launches, out.chain, out.levels, *images, tuple(spans), region, onto_clean ^ swaps)
 
     def __call__(self, degraded: _Image, clean: _Image, *, seed: int) -> _Image:  # type: ignore[override]
-        """The new input, from uint8 or uint16 HWC or grey images. With probability 1 - `p` it is just a copy."""
+        """Makes the new input for one pair, outside a loader. With the chance `1 - p`, the result is a plain copy.
+
+        Args:
+            degraded: A uint8 or uint16 NumPy, CuPy or torch array, HWC or grey.
+            clean: The clean image, of the same kind. It may be larger or smaller by any factor.
+            seed: Decides every random draw.
+
+        Returns:
+            A new array of the same kind and shape as `degraded`.
+        """
         return self._called(seed, degraded, clean)
 
 
 @dataclass(frozen=True, kw_only=True)
 class CopyBlend(PatchOperator):
-    """Blends patches of one image of a pair onto the other, to make the input. The target stays as it is.
+    """Blends patches of a pair's clean image into its degraded image (Shyam, Sengar, Yoon and Kim, 2021).
+
+    The result is the model's input. The target stays as it is.
 
     Args:
-        p: The chance that a pair is blended.
-        patches: How many patches a blended pair gets.
-        shape: A rectangle's or an ellipse's two sides are drawn apart.
-        side: The range of a patch's side, as shares of the input's shorter side. It is at least one pixel.
-        beta: The range of a patch's opacity.
-        direction: "onto_degraded" puts clean patches on the degraded image. "onto_clean" is the reverse, whose input
-            is mostly the target itself, and "both" draws one of the two.
+        p: The chance that a pair gets patches.
+        patches: The number of patches that such a pair gets, up to 10,000. Where they overlap, the later one holds.
+        shape: "square", "rectangle" or "ellipse". The last two draw their height and width separately.
+        side: The range of a patch's side, as a share of the input's shorter side. A patch is at least one pixel, and
+            lies wholly inside the image.
+        beta: The range of a patch's opacity, which is drawn for each patch.
+        direction: "onto_degraded" puts clean patches on the degraded image. "onto_clean" puts degraded patches on the
+            clean image, so that the input is mostly its own target. "both" draws one of the two for each pair.
     """
 
     needs: ClassVar = "pairs"
@@ -185,7 +197,10 @@ class CopyBlend(PatchOperator):
 
 @dataclass(frozen=True, kw_only=True)
 class CutBlur(CopyBlend):
-    """Copy-blend with opaque patches (Yoo, Ahn and Sohn, 2020)."""
+    """Copy-blend with opaque patches (Yoo, Ahn and Sohn, 2020).
+
+    It takes the arguments of `CopyBlend`, except `beta`, which is 1.
+    """
 
     use: ClassVar[Use] = Use.CUT_BLUR
 
@@ -194,9 +209,12 @@ class CutBlur(CopyBlend):
 
 @dataclass(frozen=True, kw_only=True)
 class Cutout(PatchOperator):
-    """Fills patches of the input with one colour (DeVries and Taylor, 2017).
+    """Fills patches of the image with one colour (DeVries and Taylor, 2017). On pairs, it changes only the input.
 
-    `fill` is a level from 0 to 255, or one for each of red, green and blue. The rest is as for `CopyBlend`.
+    It also takes `p`, `patches`, `shape` and `side`, as `CopyBlend` does.
+
+    Args:
+        fill: The patches' colour.
     """
 
     use: ClassVar[Use] = Use.CUTOUT
@@ -211,5 +229,5 @@ class Cutout(PatchOperator):
         return (1.0, 1.0), 0, ends(self.fill)
 
     def __call__(self, degraded: _Image, clean: _Image | None = None, *, seed: int) -> _Image:
-        """The new input. `clean` is not used: it lets a Cutout stand in for a CopyBlend."""
+        """Fills patches of one image. `clean` is ignored: it only lets a `Cutout` stand in for a `CopyBlend`."""
         return super().__call__(degraded, degraded, seed=seed)

@@ -142,7 +142,13 @@ class PolicyAugment(Operator, ABC):
 
 @dataclass(frozen=True, kw_only=True)
 class TrivialAugment(PolicyAugment):
-    """One operation at a random strength (Müller and Hutter, 2021), as in torchvision's `TrivialAugmentWide`."""
+    """Applies one random operation at a random strength (Müller and Hutter, 2021).
+
+    The operations and their ranges are those of torchvision's `TrivialAugmentWide`.
+
+    Args:
+        fill: The colour of the parts that a rotation, a shear or a shift uncovers.
+    """
 
     @property
     def _policy(self) -> Policy:
@@ -154,12 +160,15 @@ class TrivialAugment(PolicyAugment):
 
 @dataclass(frozen=True, kw_only=True)
 class RandAugment(PolicyAugment):
-    """Several random operations in turn (Cubuk et al., 2020).
+    """Applies several random operations in turn, at a set strength (Cubuk et al., 2020).
 
     Args:
-        magnitude: Out of 30 in torchvision's policy, and out of 10 in timm's.
-        magnitude_std: Of normal noise on each operation's magnitude.
-        policy: "torchvision", or "timm" for its "inc1" operations, of which each drawn one has a chance of a half.
+        fill: The colour of the parts that a rotation, a shear or a shift uncovers.
+        num_ops: The number of operations that each sample draws, up to 16.
+        magnitude: Their strength, out of 30 in torchvision's policy and out of 10 in timm's.
+        magnitude_std: The standard deviation of normal noise that is added to each operation's magnitude.
+        policy: Whose operations and ranges to use: "torchvision", or "timm" for timm's "inc1" set. With "timm", each
+            operation that is drawn is applied half of the time.
     """
 
     num_ops: int = 2

@@ -26,14 +26,15 @@ from gses_stream.render.scenes import GREY, Scenes, check_canvases, fitting
 
 @dataclass(frozen=True, kw_only=True)
 class Resize(Operator):
-    """Resizes by a side, keeping the shape, or stretches to an exact size.
+    """Resizes the canvas. `shorter` and `longer` keep its aspect ratio, and `exact` stretches it.
 
     Args:
-        shorter: The shorter side's length, or several to draw from.
-        longer: The longer side's length. With `shorter`, the most that it may be.
-        exact: A side, or (height, width).
-        antialias: Whether shrinking averages, as in Pillow and torchvision. OpenCV's does not.
-        interpolation: "bilinear" or "bicubic". The cubic is Pillow's with `antialias`, and OpenCV's without.
+        shorter: The length of the shorter side, or a list of lengths from which each sample draws one.
+        longer: The length of the longer side. Together with `shorter`, it is only an upper limit.
+        exact: The size to stretch to. It cannot be combined with `shorter` or `longer`.
+        antialias: Whether shrinking averages over the pixels that it merges, as in Pillow and torchvision. False
+            resizes as OpenCV does.
+        interpolation: "bilinear" or "bicubic". The cubic filter is Pillow's with `antialias`, and OpenCV's without.
     """
 
     shorter: int | Sequence[int] | None = None
@@ -102,12 +103,14 @@ class Resize(Operator):
 
 @dataclass(frozen=True, kw_only=True)
 class MultiScale(Operator):
-    """Stretches a whole batch to one of `sizes`. At each step, all ranks draw the same one.
+    """Stretches a whole batch to a size that is drawn for it. At each step, all ranks draw the same size.
+
+    It also takes `antialias` and `interpolation`, as `Resize` does.
 
     Args:
-        sizes: Each is a side, or (height, width). One that is listed twice is twice as likely.
-        length: Steps that start within one run of this many of the epoch's entries share a draw. With a multiple of
-            the global batch size, a sample's size does not depend on that batch size.
+        sizes: The sizes to draw from. A size that is listed twice is twice as likely.
+        length: The epoch is cut into runs of this many samples, and all steps that start within one run share a size.
+            With 1, each step draws its own.
     """
 
     sizes: Sequence[int | tuple[int, int]]
@@ -135,7 +138,14 @@ class MultiScale(Operator):
 
 @dataclass(frozen=True, kw_only=True)
 class ScaleJitter(Operator):
-    """Resizes to fit `size`, times a factor drawn from `scale`. Followed by `FixedCrop`, it is large-scale jitter."""
+    """Resizes the canvas by a random factor, keeping its aspect ratio. With `FixedCrop` it is large-scale jitter.
+
+    It also takes `antialias` and `interpolation`, as `Resize` does.
+
+    Args:
+        size: The size that the canvas just fits within when the factor is 1.
+        scale: The range of the factor.
+    """
 
     size: int | tuple[int, int] = 1024
     scale: float | tuple[float, float] = (0.1, 2.0)
@@ -161,14 +171,15 @@ class ScaleJitter(Operator):
 
 @dataclass(frozen=True, kw_only=True)
 class Affine(Operator):
-    """Turns, scales and shears the canvas about its centre, and puts that near the centre of a new canvas.
+    """Rotates, scales and shears the canvas about its centre, and places it near the centre of a new canvas.
 
     Args:
-        size: The new canvas's side, or (height, width). None keeps the old one's.
-        degrees: The largest turn, either way.
-        scale: The range of the factor.
-        shear: The largest shear along each axis, in degrees.
-        translate: The largest shift along each axis, as a share of the new canvas.
+        size: The new canvas's size. None keeps the old size.
+        degrees: The largest rotation, either way.
+        scale: The range of the scale factor.
+        shear: The largest shear along each axis, in degrees, up to 40.
+        translate: The largest shift along each axis, as a share of the new canvas's side.
+        fill: The colour of the parts that the image does not cover.
     """
 
     size: int | tuple[int, int] | None = None

@@ -60,9 +60,11 @@ class Run(NamedTuple):
 
 @dataclass(frozen=True)
 class Transform(Operator):
-    """Runs a transform of Albumentations or torchvision v2 in worker processes. Labels move with it.
+    """Runs a transform of Albumentations or torchvision in worker processes. Labels move with the image.
 
-    It gets the image as the earlier operators leave it, and may change its size. A pair's images share its draws.
+    Args:
+        transform: A transform of Albumentations or `torchvision.transforms.v2`, or a `Compose` of several. It gets the
+            image as the earlier operators leave it. It may change the image's size, but not its type.
     """
 
     depths: ClassVar[Depths] = ANY_DEPTH

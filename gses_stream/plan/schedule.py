@@ -13,12 +13,12 @@ from gses_stream.plan.epochs import Position, Share
 
 @dataclass(frozen=True, kw_only=True)
 class Stage:
-    """A part of progressive training. What is left at None stays as it was.
+    """A change of the crop size or the batch size in progressive training, for a `RestorationLoader`'s `schedule`.
 
     Args:
-        from_step: How many batches each rank has taken before it, over all epochs.
-        size: The loader's from then on.
-        batch_size: Likewise.
+        from_step: The number of batches that each rank takes before the stage begins, counted over all epochs.
+        size: The loader's `size` from that step on. None keeps the earlier one.
+        batch_size: The loader's `batch_size` from that step on. None keeps the earlier one.
     """
 
     from_step: int

@@ -22,14 +22,16 @@ _BLANK = 256  # the place, after a channel's levels, of its value outside the im
 
 @dataclass(frozen=True, kw_only=True)
 class Output:
-    """How a loader's images are stored. What is left at None follows the format.
+    """The type, normalisation and memory layout of a loader's images, for its `output` argument.
 
     Args:
-        dtype: "float32", "float16" or "bfloat16" for values in [0, 1], or "uint8"; by name or as torch's.
-        normalize: Whether to subtract `mean` and divide by `std`. Giving those turns it on.
-        mean: For R, G and B in [0, 1]. The default is ImageNet's.
-        std: Likewise.
-        channels_last: Keep each pixel's channels together in memory. The shape stays [..., 3, H, W].
+        dtype: "float32", "float16" or "bfloat16" for values in [0, 1], or "uint8" for values from 0 to 255. torch's
+            dtypes work too. The default is "uint8" in the "yolo" format, and "float32" otherwise.
+        normalize: Whether to subtract `mean` and divide by `std`. By default, only the "detr" format does.
+        mean: One value, or one each for R, G and B, on a scale where white is 1. The default is ImageNet's. Give `mean`
+            and `std` together, which turns `normalize` on.
+        std: The standard deviations, given in the same way as `mean`.
+        channels_last: Use torch's memory format of that name. The shape stays [..., 3, H, W].
     """
 
     dtype: Any = None

@@ -115,7 +115,15 @@ def fitting(height: Integers, width: Integers, size: Any) -> tuple[Integers, Int
 
 
 class Scenes(NamedTuple):
-    """`height` and `width` are the canvases'. A method takes a value for each scene, or one for all, and copies."""
+    """A batch before it has pixels. Each sample has a scene, which says what lies where on the sample's canvas.
+
+    A method takes one value for all scenes, or an array with a value for each. It returns new scenes, and leaves these
+    as they are.
+
+    Attributes:
+        height: An array with each canvas's height.
+        width: An array with each canvas's width.
+    """
 
     height: Integers
     width: Integers
@@ -192,6 +200,17 @@ class Scenes(NamedTuple):
         return self._moved(move, height, width, cuts=False)
 
     def resized(self, height: Any, width: Any, antialias: bool = False, interpolation: str = "bilinear") -> "Scenes":
+        """Stretches each canvas to a new size.
+
+        Args:
+            height: The new height, in whole pixels.
+            width: The new width, in whole pixels.
+            antialias: As in `Resize`.
+            interpolation: As in `Resize`.
+
+        Returns:
+            The resized scenes.
+        """
         move = Map(xx=width / self.width, yy=height / self.height)
         return self._moved(move, height, width, False, filter_of(antialias, interpolation))
 
@@ -201,7 +220,15 @@ class Scenes(NamedTuple):
         return scenes if fill is None else scenes.with_backdrop(fill)
 
     def cropped(self, window: tuple[Any, Any, Any, Any], fill: int | Colour | None = None) -> "Scenes":
-        """A window that reaches past the canvas needs a `fill`."""
+        """Cuts each canvas down to a window.
+
+        Args:
+            window: The window's (top, left, height, width), in whole pixels.
+            fill: The colour outside the old canvas. A window that reaches past the canvas needs one.
+
+        Returns:
+            The cropped scenes.
+        """
         top, left, height, width = window
         if fill is None and np.count_nonzero(
             (np.minimum(top, left) < 0) | (top + height > self.height) | (left + width > self.width)
@@ -239,7 +266,18 @@ class Scenes(NamedTuple):
         return self._replace(marks=self.marks._replace(spent=spent)).with_layer(Flat(self, change, takes_floats), rows)
 
     def with_kernel(self, kernel: Kernel, *arguments: Any, chosen: Any = True, both: bool = False) -> "Scenes":
-        """Runs `kernel(out, image, height, width, *arguments)` on the `chosen` scenes, and with `both` on targets."""
+        """Runs a kernel on the pixels of each canvas, as it stands at this point.
+
+        Args:
+            kernel: A `Kernel`, which is called as `kernel(out, image, height, width, *arguments)`.
+            *arguments: The kernel's further arguments. A number's argument is one value, or an array with one for each
+                scene. An array's argument is one table for all scenes.
+            chosen: Whether to run the kernel, for all scenes or for each, as `Draws.chance` gives it.
+            both: On pairs, change the target as well as the input.
+
+        Returns:
+            The changed scenes.
+        """
         own, count = checked_arguments(kernel, arguments, len(self.height)), None if both else 1
         if (chosen := np.asarray(chosen)).dtype != bool or chosen.shape not in ((), self.height.shape):
             raise OptionError("chosen must have True or False for each scene, as `draws.chance` gives")

@@ -1,7 +1,7 @@
-"""Importing this gives BasicSR the dataset type `GsesStreamDataset`, for its `train_pipeline` and `test_pipeline`.
+"""Importing this module gives BasicSR's `train_pipeline` and `test_pipeline` the dataset type `GsesStreamDataset`.
 
-Those put every dataset into a torch DataLoader and start an epoch again on resuming, and they have no hooks. So three
-of their functions are wrapped here. For BasicSR's own dataset types, each does what it did.
+BasicSR puts every dataset into a torch DataLoader, starts an epoch again on resuming, and has no hooks to change
+either. So the module wraps three of BasicSR's functions. For BasicSR's own dataset types, they work as before.
 """
 
 import json
@@ -38,7 +38,11 @@ _create_train_val_dataloader = basicsr.train.create_train_val_dataloader
 
 
 class GsesStreamDataset:
-    """Shards, as a dataset's section of the YAML file describes them."""
+    """The dataset type that reads shards. Name it as a dataset's `type` in the YAML file, and BasicSR makes it.
+
+    Args:
+        opt: The dataset's section of the YAML file.
+    """
 
     def __init__(self, opt: Options) -> None:
         self.opt, self.given = opt, basicsr_options.given(opt)

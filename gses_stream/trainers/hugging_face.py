@@ -27,7 +27,14 @@ _ANEW = "make the model with **label_options(loader) and ignore_mismatched_sizes
 
 
 def label_options(loader: DetectionLoader) -> dict[str, Any]:
-    """`id2label` and `label2id`, for a configuration or for `from_pretrained`."""
+    """Gives a new Hugging Face model the classes of a loader.
+
+    Args:
+        loader: The training loader.
+
+    Returns:
+        `id2label` and `label2id`, to pass with `**` to a configuration or to `from_pretrained`.
+    """
     names = numbering.loader_names(loader)
     return {
         "id2label": {label: names.get(label, "N/A") for label in range(max(names, default=-1) + 1)},
@@ -61,7 +68,16 @@ class _Epochs:
 
 
 class Trainer(transformers.Trainer):  # type: ignore[misc]
-    """Takes `DetectionLoader`s as `train_dataset` and `eval_dataset`, and reports `eval_mAP` and `eval_mAP50`."""
+    """A `transformers.Trainer` that takes `DetectionLoader`s as its datasets, and reports `eval_mAP` and `eval_mAP50`.
+
+    Args:
+        model: A detector, such as DETR or RT-DETR. For other kinds, override `detect`.
+        args: The `TrainingArguments`. A setting that the loaders cannot follow is refused.
+        train_dataset: The training loader, in the model's format: "detr" or "rt-detr".
+        eval_dataset: A loader with `train=False`, or a dict of such loaders by name.
+        **options: The other arguments of `transformers.Trainer`, except `data_collator`, `compute_metrics` and
+            `preprocess_logits_for_metrics`.
+    """
 
     control: Any
     processing_class: Any
@@ -165,7 +181,18 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
             super()._load_best_model()
 
     def detect(self, model: torch.nn.Module, batch: Any, loader: DetectionLoader) -> Sequence[Prediction]:
-        """What `loader.to_coco` takes. The model gets no labels: DETR's loss waits for every rank."""
+        """Runs the model on a validation batch. Override it for models other than DETR and RT-DETR.
+
+        The model is given no labels, since DETR's loss would wait for every rank.
+
+        Args:
+            model: The model, unwrapped and in evaluation mode.
+            batch: The batch, on the model's device.
+            loader: The loader that yielded the batch.
+
+        Returns:
+            A prediction for each image, in the form that `DetectionLoader.to_coco` takes.
+        """
         return hugging_face.detect(model, batch, loader.last_samples)
 
     def evaluation_loop(

@@ -59,7 +59,16 @@ class _Epochs:
 
 
 class DataModule(LightningDataModule):  # type: ignore[misc]
-    """Each argument is a loader, or a function that makes one. `reload_dataloaders_every_n_epochs` calls it again."""
+    """A Lightning data module for any of the three loaders. It saves their position in checkpoints, and resumes it.
+
+    Each argument is a loader, or a function that makes one. With `reload_dataloaders_every_n_epochs`, the function is
+    called again at each reload.
+
+    Args:
+        train: The loader for `fit`.
+        val: The loader for validation, with `train=False`.
+        test: The loader for `test` and `predict`, with `train=False`.
+    """
 
     def __init__(self, train: Source | None = None, val: Source | None = None, test: Source | None = None) -> None:
         super().__init__()
@@ -157,7 +166,14 @@ class DataModule(LightningDataModule):  # type: ignore[misc]
 
 
 class LogCocoScores(Callback):  # type: ignore[misc]
-    """Logs `val_mAP`, `val_mAP50` and so on, from the predictions that `validation_step` returns. Likewise in tests."""
+    """A Lightning callback that logs the scores of `CocoScores`, as `val_mAP` and so on, or in tests as `test_mAP`.
+
+    It needs a single validation loader. `validation_step`, or `test_step`, must return the batch's predictions, as a
+    torchvision detector's `model(images)` gives them.
+
+    Args:
+        keypoint_sigmas: The keypoints' tolerances, as in `CocoScores`.
+    """
 
     def __init__(self, *, keypoint_sigmas: Sequence[float] | None = None) -> None:
         self._keypoint_sigmas = keypoint_sigmas

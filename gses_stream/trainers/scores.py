@@ -48,12 +48,16 @@ def chosen_sigmas(loader: DetectionLoader, given: Sequence[float] | None) -> lis
 
 
 class CocoScores:
-    """Collects a pass's predictions. Masks and keypoints are scored too if the loader yields them.
+    """Collects the predictions of a validation pass on all ranks, and scores them with pycocotools.
 
     Args:
-        keypoint_sigmas: Each keypoint's tolerance in COCO's OKS. The default is the shards' `kpt_oks_sigmas`, or else
-            COCO's for its 17 of a person.
-        truth: Labels to score on, such as an annotation file's, in the place of the shards' own.
+        loader: A loader with `train=False`. Masks and keypoints are scored too if it yields them.
+        keypoint_sigmas: Each keypoint's tolerance in COCO's object keypoint similarity. The default is the shards'
+            `kpt_oks_sigmas`, or else COCO's values for the 17 points of a person.
+        truth: A pycocotools `COCO` to score on in place of the shards' labels, such as that of an annotation file.
+
+    Attributes:
+        results: The COCO results of all ranks, once `compute` has run.
     """
 
     def __init__(
@@ -88,14 +92,23 @@ class CocoScores:
         return {name: values for name, values in prediction.items() if self._shapes.get(name, True)}
 
     def add(self, predictions: Sequence[Prediction]) -> None:
-        """Take the predictions for the batch just yielded, in the form that `loader.to_coco` takes."""
+        """Takes the predictions for the batch that the loader has just yielded.
+
+        Args:
+            predictions: A prediction for each image, in the form that `DetectionLoader.to_coco` takes, with scores.
+        """
         if not isinstance(predictions, Sequence | torch.Tensor | np.ndarray):
             raise OptionError(f"predictions must list one item for each image, not be {type(predictions).__name__}")
         self._results += self._loader.to_coco([self._wanted(each) for each in predictions])
         self._image_ids += [each["image_id"] for each in self._loader.to_coco([self._any_object] * len(predictions))]
 
     def compute(self) -> dict[str, float]:
-        """The scores, from 0 to 100, of the images added since the last call. Call it on every rank."""
+        """Scores the images that were added since the last call. Call it on every rank.
+
+        Returns:
+            `mAP` and `mAP50`, from 0 to 100. A loader with masks adds `mask_mAP` and `mask_mAP50`, and a loader with
+                keypoints adds `keypoint_mAP` and `keypoint_mAP50`.
+        """
         own, self._results, self._image_ids = (self._results, self._image_ids), [], []
         with _joined(self._loader) as job:
             parts = job.on_each(lambda: own)

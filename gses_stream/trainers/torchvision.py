@@ -68,9 +68,17 @@ def _check_fit(model: torch.nn.Module, loader: DetectionLoader, *, train: bool) 
 
 
 def adapt(model: _Model, train: DetectionLoader, val: DetectionLoader | None = None) -> _Model:
-    """Check that the model fits the loaders, and stop it resizing images whose scale a loader has set.
+    """Checks that a detector fits its loaders, and stops it from resizing images whose scale a loader has set.
 
-    The model is changed in place, before it is wrapped. Its state dict stays that of a plain model.
+    The model is changed in place, so call this before you wrap the model. Its state dict stays that of a plain model.
+
+    Args:
+        model: One of torchvision's detectors.
+        train: The training loader, in the "torchvision" format.
+        val: The validation loader. Without it, the model still resizes its input in evaluation.
+
+    Returns:
+        The same model.
     """
     transform: Any = getattr(model, "transform", None)
     if not isinstance(transform, GeneralizedRCNNTransform):
@@ -98,7 +106,17 @@ def evaluate(
     keypoint_sigmas: Sequence[float] | None = None,
     truth: COCO | None = None,
 ) -> dict[str, float]:
-    """COCO's scores over all ranks' images. Call it on every rank, with the model or its distributed wrapper."""
+    """Scores a detector over the validation images of all ranks. Call it on every rank.
+
+    `keypoint_sigmas` and `truth` are described under `CocoScores`.
+
+    Args:
+        model: The detector, or its `DistributedDataParallel` wrapper.
+        loader: A loader with `train=False`, in the "torchvision" format.
+
+    Returns:
+        The scores of `CocoScores.compute`, on every rank.
+    """
     _check_fit(model, loader, train=False)
     scores = CocoScores(loader, keypoint_sigmas=keypoint_sigmas, truth=truth)
     return validate(model, loader, lambda detector, batch: detector(batch[0]), scores)

@@ -83,15 +83,23 @@ def trainer_for(
     max_bad_samples: int = 0,
     memory_cache_gb: float = 0,
 ) -> type:
-    """The class to pass as `model.train(trainer=...)`, in the place of `data=`.
+    """Makes an Ultralytics trainer that reads shards.
+
+    `labels`, `remote` and `num_threads` go to both `DetectionLoader`s. `sampling`, `max_bad_samples` and
+    `memory_cache_gb` go only to the training loader. `labels` may not set `source_ids`, and its `rename` may name a
+    class that only the training shards or only the validation shards have.
 
     Args:
-        model: An `ultralytics.YOLO`.
-        augment: Such as `[gs.GSES()]`. It comes before the mosaic, warp, jitter and flips that Ultralytics'
-            own arguments set.
-        keypoint_sigmas: Ultralytics' `kpt_oks_sigmas`, for the loss and the scores. The default is the shards' own.
+        model: An `ultralytics.YOLO` for detection, segmentation or pose.
+        train: The training shards, in any form that a loader takes.
+        val: The validation shards.
+        augment: Operators that come before Ultralytics' own recipe, such as `[gs.GSES()]`. That recipe has a mosaic, a
+            mixup, a flip and a box filter already, so a second one is refused.
+        keypoint_sigmas: Ultralytics' `kpt_oks_sigmas`, for the loss and the scores. The default is that of the YAML
+            file that the shards were made from, or else Ultralytics' own.
 
-    The others are `DetectionLoader`'s.
+    Returns:
+        The class to pass as `model.train(trainer=...)`, in place of `data=`.
     """
     own, labels = _own_classes(model, "trainer_for")["trainer"], checked_labels(labels)
     if labels.source_ids:
@@ -110,7 +118,18 @@ def validator_for(
     remote: Remote | None = None,
     num_threads: int | None = None,
 ) -> type:
-    """The class to pass as `model.val(validator=...)`, in the place of `data=`. The options are `trainer_for`'s."""
+    """Makes an Ultralytics validator that reads shards.
+
+    `labels`, `remote` and `num_threads` go to the `DetectionLoader`.
+
+    Args:
+        model: An `ultralytics.YOLO` whose class names agree with those of the shards.
+        val: The validation shards, in any form that a loader takes.
+        keypoint_sigmas: As in `trainer_for`. If the shards state none, the model's come before Ultralytics' own.
+
+    Returns:
+        The class to pass as `model.val(validator=...)`, in place of `data=`.
+    """
     own = _own_classes(model, "validator_for")["validator"]
     shared = checked_labels(labels), remote, num_threads, keypoint_sigmas, model.overrides.get("data")
     return type(f"Shards{own.__name__}", (Standalone, own), {"source": Source({"val": val}, *shared)})
