@@ -16,6 +16,18 @@ ENTRY = re.compile(r"^- \[`([\w.]+)`\]\(\.\./\.\./(gses_stream/[\w/]+)\.py\)", r
 _LIST = re.compile(r"^- \[`.*\n(?:(?:- |  ).*\n)*", re.MULTILINE)
 _LINK = re.compile(r"(?<!!)\[([^\]\n]+)\]\((\.\./[^)#]*)[^)]*\)")
 _COMMANDS = "<!-- commands -->"
+# The members to show, for classes whose other members are internal or are shown on a base class.
+_MEMBERS = {
+    "CopyBlend": ["__call__"],
+    "GSES": ["__call__"],
+    "Operator": ["__call__", "draw", "edit", "suits_evaluation"],
+    "Draws": ["uniform", "whole", "chance", "key", "for_each_step"],
+    "Scenes": ["resized", "cropped", "with_kernel"],
+    "DetectionLoader": ["to_coco", "ground_truth", "stop_mixing"],
+    "Trainer": ["detect"],
+    **{name: [] for name in ("ClassificationLoader", "RestorationLoader", "DataModule", "LogCocoScores", "Kernel")},
+}
+_MADE_BY_LOADERS = "Loader", "Draws", "Scenes", "Stats"  # so their constructors are not shown
 
 
 def _definition(name: str, module: str) -> str:
@@ -26,7 +38,11 @@ def _directive(name: str, module: str, level: int) -> str:
     """Asks mkdocstrings for a name's documentation, under the heading that users know it by."""
     label = ".".join(name.split(".")[-2:]) if name.startswith("gses_stream.") else name
     options = {"heading": name, "toc_label": label, "heading_level": level}
-    if module.startswith(("gses_stream/ops/", "gses_stream/degradations/")) and name != "gs.Operator":
+    if (own := name.rpartition(".")[2]) in _MADE_BY_LOADERS:
+        options |= {"merge_init_into_class": False}
+    if own in _MEMBERS:
+        options |= {"members": _MEMBERS[own] or False, "inherited_members": _MEMBERS[own]}
+    elif module.startswith(("gses_stream/ops/", "gses_stream/degradations/")):
         options |= {"members": ["__call__"], "inherited_members": False}  # the others are for the loaders to call
     return f"::: {_definition(name, module)}\n    options: {options}\n"
 
