@@ -40,7 +40,7 @@ def _format(formats: Any, name: str, summary: str, source: str, *shared: str) ->
     splits.add_argument(
         "--split",
         metavar="NAME",
-        help="which split to convert, such as val (default: the only one, or else the training split)",
+        help="which split to convert, such as val (default for most sources: the only one, or else the training split)",
     )
     splits.add_argument(
         "--all-splits",

@@ -13,7 +13,9 @@ from gses_stream.store.alignment import Alignment, Size
 from gses_stream.store.decoding import Pixels
 
 _FILTER = Image.Resampling.BICUBIC  # Pillow's is antialiased
-_JPEG_QUALITY, _JPEG_SUBSAMPLING = 90, "4:2:0"  # docs/reference/convert.md has the measurements
+# On two 12-megapixel photos shrunk to 1280, these settings give 380 kB, decode in 5.3 ms and have 44.2 dB at 640.
+# Quality 95 at 4:4:4 gives 670 kB, 8.9 ms and 52.0 dB. Quality 75 at 4:2:0 gives 220 kB, 4.0 ms and 41.0 dB.
+_JPEG_QUALITY, _JPEG_SUBSAMPLING = 90, "4:2:0"
 
 
 class Shrink(NamedTuple):
