@@ -1,7 +1,8 @@
 """The errors that a user can mend. The command line prints them without a traceback."""
 
 import importlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 _LISTED_NAMES = 5
 
@@ -45,4 +46,15 @@ def require(module: str, reason: str) -> None:
         raise SetupError(
             f"{reason}, and {error.name} is not installed. In the gses_stream folder, run `pip install '.[cuda13]'` "
             "for CUDA 13, `pip install '.[cuda12]'` for CUDA 12, or `pip install '.[cpu]'` without a GPU."
+        ) from error
+
+
+@contextmanager
+def from_extra(extra: str, subject: str = "this adapter's trainer") -> Iterator[None]:
+    """Say which extra brings what the block fails to import."""
+    try:
+        yield
+    except ImportError as error:
+        raise SetupError(
+            f"{subject} cannot be imported: {error}. In the gses_stream folder, run `pip install '.[{extra}]'`."
         ) from error

@@ -21,6 +21,8 @@ from torch.nn.parallel import DistributedDataParallel
 from torchvision.utils import save_image
 
 import gses_stream as gs
+from gses_stream.evaluate.saved.runs import WEIGHTS, Restorer
+from gses_stream.evaluate.saved.unet import UNet, enlarged
 from gses_stream.options import parse_size
 
 PICTURED_PAIRS = 5
@@ -49,45 +51,6 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--out", type=Path, default=Path("runs/restorer"), help="a new folder for the results")
     return parser.parse_args()
-
-
-def block(inputs: int, outputs: int) -> nn.Module:
-    return nn.Sequential(
-        nn.Conv2d(inputs, outputs, 3, padding=1),
-        nn.LeakyReLU(0.1),
-        nn.Conv2d(outputs, outputs, 3, padding=1),
-        nn.LeakyReLU(0.1),
-    )
-
-
-def enlarged(images: torch.Tensor, scale: int) -> torch.Tensor:
-    return images if scale == 1 else functional.interpolate(images, scale_factor=scale, mode="bicubic")
-
-
-class UNet(nn.Module):
-    """Predicts a correction to its input, for images of any size."""
-
-    def __init__(self, channels: int, scale: int) -> None:
-        super().__init__()
-        widths = [channels, 2 * channels, 4 * channels]
-        self.scale = scale
-        self.downs = nn.ModuleList(block(*pair) for pair in itertools.pairwise([3, *widths]))
-        self.ups = nn.ModuleList(block(wide + narrow, narrow) for wide, narrow in itertools.pairwise(widths[::-1]))
-        self.head = nn.Sequential(nn.Conv2d(channels, 3 * scale**2, 3, padding=1), nn.PixelShuffle(scale))
-        if scale > 1:  # a random correction is so much worse than bicubic's error that training would only silence it
-            for parameter in self.head.parameters():
-                nn.init.zeros_(parameter)
-
-    def forward(self, degraded: torch.Tensor) -> torch.Tensor:
-        levels = [self.downs[0](degraded)]
-        for down in list(self.downs)[1:]:
-            levels.append(down(functional.max_pool2d(levels[-1], 2, ceil_mode=True)))
-        features = levels.pop()
-        for up in self.ups:
-            finer = levels.pop()
-            features = up(torch.cat([functional.interpolate(features, finer.shape[2:]), finer], dim=1))
-        restored: torch.Tensor = enlarged(degraded, self.scale) + self.head(features)
-        return restored
 
 
 def train(model: nn.Module, loader: gs.RestorationLoader, steps: int, rate: float) -> None:
@@ -149,7 +112,7 @@ def main(arguments: argparse.Namespace) -> None:
     val = gs.RestorationLoader(arguments.val, batch_size=1, train=False, world_size=1, degrade=degrade)
     if scale != val.scale:
         sys.exit(f"{arguments.train} has the scale {scale}, and {arguments.val} has {val.scale}")
-    if (arguments.out / "model.pt").exists():
+    if (arguments.out / WEIGHTS).exists():
         sys.exit(f"{arguments.out} already holds a run; name another folder with --out")
     arguments.out.mkdir(parents=True, exist_ok=True)
     on_gpu = loader.device.type == "cuda"
@@ -160,11 +123,17 @@ def main(arguments: argparse.Namespace) -> None:
     network = UNet(arguments.channels, scale).to(loader.device)
     gs.launch().join("nccl" if on_gpu else "gloo")
     # Super-resolution papers score Y, and leave out a border as wide as the scale.
-    scoring: dict[str, Any] = {"degrade": degrade} | ({"y_channel": True, "crop_border": scale} if scale > 1 else {})
+    described = Restorer(arguments.channels, scale, y_channel=scale > 1, crop_border=scale if scale > 1 else 0)
+    scoring: dict[str, Any] = {
+        "degrade": degrade,
+        "y_channel": described.y_channel,
+        "crop_border": described.crop_border,
+    }
     before = gs.score(network, arguments.val, predict=lambda _, batch: enlarged(batch[0], scale), **scoring)
     train(DistributedDataParallel(network) if dist.is_initialized() else network, loader, arguments.steps, arguments.lr)
     if loader.rank == 0:
-        torch.save(network.state_dict(), arguments.out / "model.pt")
+        described.save(arguments.out)
+        torch.save(network.state_dict(), arguments.out / WEIGHTS)
     after = gs.score(network, arguments.val, **scoring)
     if dist.is_initialized():
         dist.destroy_process_group()

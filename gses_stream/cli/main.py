@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from gses_stream.cli.convert_options import add_formats
+from gses_stream.cli.robustness_options import add_robustness
 from gses_stream.cli.text import PrintableLog, printable, say
 from gses_stream.errors import GsesError
 from gses_stream.options import parse_size
@@ -93,6 +94,7 @@ def _parser() -> argparse.ArgumentParser:
         commands.add_parser("convert", help="write a dataset as shards", description="Write a dataset as shards.")
     )
     _add_inspection(commands)
+    add_robustness(commands)
     return parser
 
 

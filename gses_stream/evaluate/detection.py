@@ -7,12 +7,13 @@ import torch
 
 from gses_stream import recipes
 from gses_stream.errors import DataError, OptionError
-from gses_stream.evaluate import coco, hugging_face, models, numbering, yolo
+from gses_stream.evaluate import coco, hugging_face, models, numbering, resizing, yolo
 from gses_stream.evaluate.likeness import ADJUSTED
 from gses_stream.evaluate.scorer import Predict, Scorer
 from gses_stream.labels.truth import is_adjusted, is_ignored
 from gses_stream.loaders.detection import DetectionLoader
 from gses_stream.loaders.formats import find_format
+from gses_stream.ops.distorting import At
 from gses_stream.store.mixture import Mixture
 from gses_stream.store.opening import Shards
 
@@ -56,6 +57,10 @@ class DetectionScorer(Scorer):
                 "own format, are called for you; pass predict=, a function of the model and the batch that returns "
                 "the predictions"
             )
+        is_open = resizing.leaves_size_open(options) and not options.get("size")
+        self._given, self._own_resize = self._augment, resizing.torchvisions(model) if is_open else []
+        if self._own_resize and self._has_large_images():  # others are distorted as stored anyway
+            self._augment = self._given + self._own_resize
         loader = self.open(None)
         assert isinstance(loader, DetectionLoader)
         if not predict:
@@ -65,6 +70,11 @@ class DetectionScorer(Scorer):
         self._truth = loader.ground_truth()
         if all(each["iscrowd"] or is_ignored(each) for each in self._truth.anns.values()):
             raise DataError(f"{data.place} has no objects to detect")
+
+    def size_to_distort_at(self, wanted: At | None) -> At:
+        if wanted in ("stored", "output"):
+            self._augment = self._given + self._own_resize * (wanted == "output")
+        return super().size_to_distort_at(wanted)
 
     def _check_class_count(self, loader: DetectionLoader) -> None:
         count = models.foreground_class_count(self._model)

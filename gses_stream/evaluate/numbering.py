@@ -27,7 +27,7 @@ _SPELLINGS = {
 }
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
     joined = re.sub(r"[\s_/-]", "", class_name(name).casefold())
     return _SPELLINGS.get(joined, joined)
 
@@ -55,19 +55,19 @@ def model_names(model: torch.nn.Module, source_ids: bool) -> Names:
     return {}
 
 
-def _real(names: Names) -> Names:
+def real_names(names: Names) -> Names:
     return {label: str(name) for label, name in names.items() if not _PLACEHOLDER.fullmatch(str(name))}
 
 
 def _conflict(of_model: Names, of_loader: Names, strict: bool) -> str | None:
     """Unless `strict`, a name that the model lacks may be its class in other words, as WordNet's ids are."""
-    known = _real(of_model)
-    exact, loose = ({spell(name): label for label, name in known.items()} for spell in (str, _plain))
-    for label, name in _real(of_loader).items():
+    known = real_names(of_model)
+    exact, loose = ({spell(name): label for label, name in known.items()} for spell in (str, plain_name))
+    for label, name in real_names(of_loader).items():
         own = known.get(label)
-        if own == name or (own and name not in exact and _plain(own) == _plain(name)):
+        if own == name or (own and name not in exact and plain_name(own) == plain_name(name)):
             continue
-        if (other := exact.get(name, loose.get(_plain(name)))) is not None:
+        if (other := exact.get(name, loose.get(plain_name(name)))) is not None:
             meaning = f", which is the model's {own!r}" if own else ""
             return f"{name!r} is the label {other} to the model, and {label} to the loader{meaning}"
         if own and strict:
@@ -82,7 +82,7 @@ def remedy(model: torch.nn.Module, loader: Loader[Any]) -> str:
     names = model_names(model, source_ids=True)
     by_id = {each: name for each, name in zip(loader.class_ids, loader.classes, strict=True) if isinstance(each, int)}
     ids_may_fit = by_id and not loader.labels.source_ids and not _conflict(names, by_id, strict=True)
-    if ids_may_fit and _real(names) and _real(by_id):
+    if ids_may_fit and real_names(names) and real_names(by_id):
         return "the source's category ids are the model's labels, so pass labels=gs.Labels(source_ids=True)"
     unsure = "pass labels=gs.Labels(source_ids=True) if the model was trained on these very category ids. Otherwise "
     return (unsure if ids_may_fit else "") + (

@@ -3,14 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
-import torch
-
 from gses_stream import options
 from gses_stream.evaluate import models
 from gses_stream.evaluate.convention import Convention
 from gses_stream.evaluate.restoration import Measures, Metric, RestorationScorer
+from gses_stream.evaluate.saved.model import Task
 from gses_stream.evaluate.scorer import Predict
-from gses_stream.evaluate.session import Task, scoring
+from gses_stream.evaluate.session import Model, scoring
 from gses_stream.evaluate.table import figure
 from gses_stream.progress import progress_bar
 from gses_stream.store.opening import Shards
@@ -27,14 +26,14 @@ class Score(dict[str, float]):
 
 
 def score(
-    model: torch.nn.Module,
+    model: Model,
     shards: Shards,
     *,
     predict: Predict | None = None,
     task: Task | None = None,
     metrics: Mapping[str, Metric] | None = None,
-    y_channel: bool = False,
-    crop_border: int = 0,
+    y_channel: bool | None = None,
+    crop_border: int | None = None,
     progress: bool = True,
     **loader_options: Any,
 ) -> Score:

@@ -30,8 +30,8 @@ class Measures(NamedTuple):
     """The arguments that only restorers take."""
 
     metrics: Mapping[str, Metric] | None
-    y_channel: bool
-    crop_border: int
+    y_channel: bool | None
+    crop_border: int | None
 
 
 def _planes(image: torch.Tensor, y_channel: bool) -> np.ndarray:

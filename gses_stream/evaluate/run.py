@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-import torch
 
 from gses_stream import options
 from gses_stream.distortions.catalogue import DISTORTIONS, HELD_OUT_DISTORTIONS
@@ -19,9 +18,10 @@ from gses_stream.evaluate.likeness import identity
 from gses_stream.evaluate.ranks import Ranks
 from gses_stream.evaluate.restoration import Measures, Metric
 from gses_stream.evaluate.results import FORMAT, Robustness
+from gses_stream.evaluate.saved.model import Task
 from gses_stream.evaluate.scored import Cell, Scores
 from gses_stream.evaluate.scorer import Predict
-from gses_stream.evaluate.session import Task, scoring
+from gses_stream.evaluate.session import Model, scoring
 from gses_stream.ops.distorting import At, Backend, Corrupt, Distort
 from gses_stream.progress import Progress, progress_bar
 from gses_stream.store.opening import Shards
@@ -63,7 +63,7 @@ def _complete(
 
 
 def robustness(
-    model: torch.nn.Module,
+    model: Model,
     shards: Shards,
     *,
     out: str | os.PathLike[str] | None = None,
@@ -75,8 +75,8 @@ def robustness(
     predict: Predict | None = None,
     task: Task | None = None,
     metrics: Mapping[str, Metric] | None = None,
-    y_channel: bool = False,
-    crop_border: int = 0,
+    y_channel: bool | None = None,
+    crop_border: int | None = None,
     progress: bool = True,
     **loader_options: Any,
 ) -> Robustness:

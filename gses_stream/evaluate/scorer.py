@@ -63,10 +63,11 @@ class Scorer(ABC):
         at = wanted or self._AT
         if not (self._augment or self._options.get("size")):
             return "stored"
+        return "stored" if at == "working" and not self._has_large_images() else at
+
+    def _has_large_images(self) -> bool:
         runs = map(self._data.rows, self._data.scan())
-        if at == "working" and all(max(rows["height"].max(), rows["width"].max()) <= WORKING_SIDE for rows in runs):
-            return "stored"
-        return at
+        return any(max(rows["height"].max(), rows["width"].max()) > WORKING_SIDE for rows in runs)
 
     def open(self, corrupt: Distort | None, rank: int = 0, world_size: int = 1) -> Loader[Any]:
         augment = [corrupt, *self._augment] if corrupt else self._augment

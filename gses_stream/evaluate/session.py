@@ -1,8 +1,9 @@
 """What `gs.score` and `gs.robustness` both do first: join the ranks, borrow the model and choose its scorer."""
 
 import contextlib
+import os
 from collections.abc import Iterator, Mapping
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -10,14 +11,17 @@ from gses_stream import options
 from gses_stream.errors import OptionError
 from gses_stream.evaluate import models, yolo
 from gses_stream.evaluate.classification import ClassificationScorer
+from gses_stream.evaluate.convention import Convention
 from gses_stream.evaluate.detection import DetectionScorer
 from gses_stream.evaluate.likeness import differences, told
 from gses_stream.evaluate.ranks import Ranks, joined
 from gses_stream.evaluate.restoration import Measures, RestorationScorer
+from gses_stream.evaluate.saved import loading
+from gses_stream.evaluate.saved.model import Task
 from gses_stream.evaluate.scorer import Predict, Scorer
 from gses_stream.store.opening import Shards, open_shards
 
-Task = Literal["detection", "classification", "restoration"]
+Model = torch.nn.Module | str | os.PathLike[str]
 _SCORERS: dict[str, type[Scorer]] = {"detection": DetectionScorer, "classification": ClassificationScorer}
 
 
@@ -49,21 +53,34 @@ def _task(stored: str, wanted: str | None, loader_options: Mapping[str, Any]) ->
     return task
 
 
+def _completed(measures: Measures, own: Convention) -> Measures:
+    """The model's own convention holds where the caller states none."""
+    unstated = [name for name in ("y_channel", "crop_border") if getattr(measures, name) is None]
+    return measures._replace(**{name: getattr(own, name) for name in unstated})
+
+
 @contextlib.contextmanager
 def scoring(
-    model: torch.nn.Module,
+    model: Model,
     shards: Shards,
     task: Task | None,
     predict: Predict | None,
     measures: Measures,
     loader_options: dict[str, Any],
 ) -> Iterator[Session]:
-    if not isinstance(model, torch.nn.Module):
-        raise OptionError(f"model must be a torch.nn.Module, not a {type(model).__name__}; predict= takes a function")
+    if not isinstance(model, torch.nn.Module | str | os.PathLike):
+        raise OptionError(
+            f"model must be a torch.nn.Module or a path, not a {type(model).__name__}; predict= takes a function"
+        )
     if not (predict is None or callable(predict)):
         raise OptionError(f"predict must be a function, not {predict!r}")
+    data, convention = open_shards(shards, loader_options.get("remote"), adds_to_pairs=True), Convention()
+    if not isinstance(model, torch.nn.Module):
+        saved = loading.prepared(model, data, loader_options, matches_classes=not predict)
+        model, task, predict = saved.network, task or saved.task, predict or saved.predict
+        loader_options, convention = saved.options, saved.convention
     yolo.check_weights(model)
-    network, data = models.unwrapped(model), open_shards(shards, loader_options.get("remote"), adds_to_pairs=True)
+    network, measures = models.unwrapped(model), _completed(measures, convention)
     chosen, loader_options = (
         _task(data.task, task, loader_options),
         {"device": models.device_of(network)} | loader_options,

@@ -12,11 +12,10 @@ from typing import Any, NoReturn
 import torch
 import torch.distributed as dist
 
-from gses_stream.errors import DataError, OptionError, SetupError
+from gses_stream.errors import DataError, OptionError, SetupError, from_extra
 from gses_stream.loaders.restoration import RestorationLoader
 from gses_stream.store.opening import open_shards
 from gses_stream.trainers import basicsr_options, resuming
-from gses_stream.trainers.extras import from_extra
 
 with from_extra("basicsr"):
     import basicsr.data

@@ -6,14 +6,13 @@ from typing import Any
 import numpy as np
 
 from gses_stream import limits
-from gses_stream.errors import OptionError
+from gses_stream.errors import OptionError, from_extra
 from gses_stream.evaluate import hugging_face
 from gses_stream.loaders.detection import DetectionLoader
 from gses_stream.ops.mixing import Mosaic
 from gses_stream.ops.scaling import MultiScale, Resize, ScaleJitter
 from gses_stream.options import ends
 from gses_stream.trainers import checks
-from gses_stream.trainers.extras import from_extra
 
 with from_extra("transformers"):
     from transformers import RTDetrImageProcessor

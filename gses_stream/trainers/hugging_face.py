@@ -7,12 +7,11 @@ from typing import Any
 
 import torch
 
-from gses_stream.errors import OptionError
+from gses_stream.errors import OptionError, from_extra
 from gses_stream.evaluate import hugging_face, numbering
 from gses_stream.loaders.coco import Prediction
 from gses_stream.loaders.detection import DetectionLoader
 from gses_stream.trainers import checks, hf_processor, hf_settings, resuming
-from gses_stream.trainers.extras import from_extra
 from gses_stream.trainers.scores import CocoScores, validate
 
 with from_extra("transformers"):

@@ -4,10 +4,9 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from gses_stream.errors import OptionError
+from gses_stream.errors import OptionError, from_extra
 from gses_stream.loaders.base import Loader
 from gses_stream.trainers import checks, resuming
-from gses_stream.trainers.extras import from_extra
 from gses_stream.trainers.scores import CocoScores
 
 with from_extra("lightning"):

@@ -6,13 +6,12 @@ from typing import Any, TypeVar
 import torch
 from pycocotools.coco import COCO
 
-from gses_stream.errors import OptionError
+from gses_stream.errors import OptionError, from_extra
 from gses_stream.evaluate import models
 from gses_stream.loaders.detection import DetectionLoader
 from gses_stream.ops.mixing import Mosaic
 from gses_stream.ops.scaling import Affine, MultiScale, Resize, ScaleJitter
 from gses_stream.trainers import checks
-from gses_stream.trainers.extras import from_extra
 from gses_stream.trainers.scores import CocoScores, validate
 
 with from_extra("cpu"):

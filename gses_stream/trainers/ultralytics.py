@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from gses_stream.errors import OptionError
+from gses_stream.errors import OptionError, from_extra
 from gses_stream.labels.selection import Labels, checked_labels
 from gses_stream.ops.advice import listed
 from gses_stream.ops.operator import Operator
@@ -11,7 +11,6 @@ from gses_stream.plan.sampling import Sampling
 from gses_stream.remote import Remote
 from gses_stream.store.opening import Shards
 from gses_stream.trainers import checks, yolo_settings
-from gses_stream.trainers.extras import from_extra
 from gses_stream.trainers.yolo_feed import Feed
 from gses_stream.trainers.yolo_source import Source, with_folders, write_for_checkpoints
 from gses_stream.trainers.yolo_validators import Scoring, Standalone

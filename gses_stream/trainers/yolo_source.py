@@ -10,7 +10,7 @@ from typing import Any, Self
 import yaml
 
 from gses_stream import options
-from gses_stream.errors import OptionError
+from gses_stream.errors import OptionError, from_extra
 from gses_stream.labels.keypoints import find_poses
 from gses_stream.labels.selection import Labels
 from gses_stream.loaders.detection import DetectionLoader
@@ -18,7 +18,6 @@ from gses_stream.ops.operator import Operator
 from gses_stream.plan.sampling import Sampling
 from gses_stream.remote import Remote
 from gses_stream.store.opening import Shards, open_shards
-from gses_stream.trainers.extras import from_extra
 from gses_stream.trainers.scores import chosen_sigmas
 
 with from_extra("ultralytics"):

@@ -4,9 +4,9 @@ from typing import Any
 
 import torch
 
+from gses_stream.errors import from_extra
 from gses_stream.evaluate import difficult
 from gses_stream.trainers import checks, yolo_settings
-from gses_stream.trainers.extras import from_extra
 from gses_stream.trainers.yolo_feed import Feed
 from gses_stream.trainers.yolo_source import Source, with_folders
 
