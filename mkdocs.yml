@@ -67,6 +67,7 @@ nav:
           - reference/gses.md
           - reference/corrupt.md
           - reference/robustness.md
+          - reference/models.md
       - Training:
           - reference/trainers.md
           - reference/training.md
