@@ -43,6 +43,8 @@ class Adapter(Degradation, ABC):
 class Distorted(Adapter):
     """Like a call of the operator, it distorts every image."""
 
+    keeps_grey: ClassVar[bool] = True
+
     operator: Mutator
 
     def __post_init__(self) -> None:
@@ -60,7 +62,8 @@ class Distorted(Adapter):
         return Context.of([self.operator.seeded_changes(drawn.key)], wanted, *drawn.size).held
 
     def add(self, launches: Launches, drawn: Drawn, work: Work) -> Images:
-        changes, (height, width) = self.operator.seeded_changes(drawn.key)._replace(for_pairs=True), drawn.size
+        changes = self.operator.seeded_changes(drawn.key)._replace(for_pairs=True, grey=work.grey)
+        height, width = drawn.size
         return distorted(launches, work.images, [changes], [Frame(height, width, work.held, work.wanted)])
 
 

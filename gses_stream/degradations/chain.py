@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gses_stream import keys
 from gses_stream.columns import Integers, where
@@ -24,7 +25,6 @@ from gses_stream.ops.draws import Draws, Surroundings
 from gses_stream.ops.functions import Apply
 from gses_stream.ops.operator import OneOf, Operator, refuse_others, turning_points
 from gses_stream.render.depths import converted
-from gses_stream.render.grey import colour_flags
 from gses_stream.render.images import Images
 from gses_stream.render.scenes import check_canvases
 
@@ -101,6 +101,7 @@ class Chain:
                 "last that resizes"
             )
         self.changes_target = any(each.changes_target for each in _leaves(self.steps))
+        self.keeps_grey = any(each.keeps_grey for each in _leaves(self.steps))
         later = [each for place, each in enumerate(self.steps) if place or isinstance(each, _Choice)]
         if any(each.changes_target for each in _leaves(later)):
             raise OptionError("only the first step of degrade may have target=True, and not within a OneOf")
@@ -156,9 +157,11 @@ class Degrading(NamedTuple):
     key: keys.Keys
     height: Integers  # as stored
     width: Integers
+    grey: NDArray[np.bool_]
 
     def take(self, rows: Integers | slice) -> "Degrading":
-        return Degrading(self.chain, self.role[rows], self.key[rows], self.height[rows], self.width[rows])
+        columns = self.role[rows], self.key[rows], self.height[rows], self.width[rows], self.grey[rows]
+        return Degrading(self.chain, *columns)
 
     def passes(self) -> list[_Pass]:
         """The last rows and columns, which no pixel of the result would cover, are left out from the start."""
@@ -184,7 +187,7 @@ class Degrading(NamedTuple):
             windows[:, each.rows] = held = each.step.needed(each.drawn, result)
             check_canvases(held.height, held.width)
             planned.append((each, held, result))
-        return Planned(self.chain, Window(*windows), planned[::-1])
+        return Planned(self.chain, Window(*windows), planned[::-1], self.grey)
 
 
 def _as_type(launches: Launches, images: Images, types: Integers, levels: type) -> Images:
@@ -205,18 +208,15 @@ class Planned(NamedTuple):
     chain: Chain
     needed: Window  # of the stored images
     passes: list[tuple[_Pass, Window, Window]]  # with the windows that each reads and computes
+    grey: NDArray[np.bool_]
 
     def applied(self, launches: Launches, images: Images, name: Callable[[int], str]) -> Images:
         """The wanted windows of the results, from the `needed` ones."""
         stored, types = images.levels, np.full(len(images.chain), _TYPES.index(images.levels))
-        flags, heights = np.zeros_like(types), images.height
-        if len(noisy := [each.rows for each, _, _ in self.passes if each.step.reads_colours]):
-            rows = np.unique(np.concatenate(noisy))
-            flags[rows] = colour_flags(launches, images.take(rows))
         for (step, rows, drawn, is_first), held, wanted in self.passes:
             own = _as_type(launches, images.take(rows), types[rows], step.takes(stored, is_first))
-            colours, own_name = (flags[rows], heights[rows]), functools.partial(_name_among, name, rows)
-            result = step.add(launches, drawn, Work(own, held, wanted, colours, own_name, stored))
+            own_name = functools.partial(_name_among, name, rows)
+            result = step.add(launches, drawn, Work(own, held, wanted, self.grey[rows], own_name, stored))
             images, types[rows] = images.replaced(rows, result), _TYPES.index(result.levels)
             launches.weigh(own.chain, step.cost * own.height * own.width)
         return _as_type(launches, images, types, self.chain.levels(stored))

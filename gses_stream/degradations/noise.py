@@ -13,7 +13,6 @@ from gses_stream.degradations.step import Drawn, Occasional, Values, Work, chanc
 from gses_stream.distortions.tables import midpoints
 from gses_stream.kernels.draws import high_half, normal, random_bits
 from gses_stream.kernels.language import (
-    Bytes,
     Fixed,
     Floats,
     Kernel,
@@ -33,7 +32,6 @@ from gses_stream.kernels.launches import Column, Launches
 from gses_stream.kernels.pixels import nearest_level
 from gses_stream.ops.draws import Draws
 from gses_stream.options import ends
-from gses_stream.render.grey import is_grey
 from gses_stream.render.images import Images
 
 _QUANTILE_BITS = 11
@@ -82,8 +80,7 @@ def add_noise(
     top: int,
     left: int,
     whole_width: int,
-    colours: Bytes,
-    colour_rows: int,
+    grey: int,
     clips: int,
     key: Key,
     counts: Words,
@@ -91,7 +88,6 @@ def add_noise(
     gain: float,
     law: Fixed,
 ) -> None:
-    grey = is_grey(colours, colour_rows)
     for y in rows(height):
         first = _place(top + y, left, whole_width)
         source = at(image, y * stride)
@@ -117,7 +113,7 @@ def _photon_counts(photons: float, is_deep: bool) -> NDArray[np.uint16]:
 
 @dataclass(frozen=True, kw_only=True)
 class Noise(Occasional, ABC):
-    reads_colours: ClassVar[bool] = True
+    keeps_grey: ClassVar[bool] = True
     cost: ClassVar[int] = 6
 
     grey: float = 0.0
@@ -136,10 +132,10 @@ class Noise(Occasional, ABC):
 
     def add(self, launches: Launches, drawn: Drawn, work: Work) -> Images:
         kernel, own = self._kernel(launches, drawn.values, work.stored is np.uint16)
-        out, (flags, count) = work.empty(launches), work.colours
+        out, grey = work.empty(launches), work.grey | drawn.values["grey"]
         images = out.address, work.images.address, out.height, out.width, work.images.stride
-        place, colours = (*work.wanted[:2], drawn.size[1]), (flags, count * ~drawn.values["grey"])
-        launches.add(kernel, out.chain, *images, *place, *colours, self.clip, drawn.key, *own)
+        place = *work.wanted[:2], drawn.size[1]
+        launches.add(kernel, out.chain, *images, *place, grey, self.clip, drawn.key, *own)
         return out
 
 

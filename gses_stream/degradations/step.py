@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gses_stream import keys, options
 from gses_stream.columns import Integers
 from gses_stream.errors import OptionError
 from gses_stream.frames import Window
-from gses_stream.kernels.launches import Column, Launches
+from gses_stream.kernels.launches import Launches
 from gses_stream.ops.draws import Draws
 from gses_stream.ops.operator import Operator
 from gses_stream.render.images import Images
@@ -38,7 +39,7 @@ class Work(NamedTuple):
     images: Images  # they hold the windows `held` of the whole images
     held: Window
     wanted: Window  # of the whole results
-    colours: tuple[Column, Column]  # of the clean images, as `is_grey` takes them
+    grey: NDArray[np.bool_]  # whether each clean image is
     name: Callable[[int], str]  # of a row's sample, for an error
     stored: type  # the clean images' levels
 
@@ -53,7 +54,7 @@ class Degradation(Operator, ABC):
 
     needs: ClassVar = "degrade"
     cost: ClassVar[int] = 2  # for each pixel, as a distortion's
-    reads_colours: ClassVar[bool] = False
+    keeps_grey: ClassVar[bool] = False  # it must know which images are grey, or it would colour them
 
     def edit(self, scenes: Scenes, drawn: Any) -> Scenes:
         raise OptionError(f"{type(self).__name__} belongs in a RestorationLoader's degrade=[...]")

@@ -121,11 +121,12 @@ class Changes(NamedTuple):
     severity: Column
     key: Column
     kde: Kde | None = None  # None makes whole versions
-    # Of a restorer's inputs. Grey ones stay grey, and windows of one image that share a key still draw apart.
-    for_pairs: bool = False
+    for_pairs: bool = False  # of a restorer's inputs, where windows of one image that share a key still draw apart
+    grey: NDArray[np.bool_] | None = None  # which of those are grey images, and so stay grey
 
     def take(self, rows: Column) -> "Changes":
-        return Changes(self.distortions, self.kind[rows], self.severity[rows], self.key[rows], self.kde, self.for_pairs)
+        columns, grey = (self.kind[rows], self.severity[rows], self.key[rows]), self.grey
+        return Changes(self.distortions, *columns, self.kde, self.for_pairs, None if grey is None else grey[rows])
 
     def described(self) -> tuple[list[Any], list[Any]]:
         """Each image's distortion by name, and its severity; None for both where it is unchanged."""

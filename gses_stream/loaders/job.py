@@ -52,7 +52,7 @@ def _draft(spec: Spec[Any], steps: Sequence[Step], partners: Partners, is_rehear
     bounds = [0, *itertools.accumulate(len(step.entries.sample) for step in steps)]
     scenes, sample_keys, sources = spec.start(partners.entries)
     composed = compose(spec.operators, scenes, partners.draws(sample_keys))
-    scenes = spec.finish(composed)
+    scenes, sources = spec.finish(composed), spec.with_greyness(sources)
     for distorter, changes in zip(spec.distorters, sources.stages, strict=True):
         if distorter.at == "output":
             own, crop = changes.take(slice(bounds[-1])), partners.entries.crop[: bounds[-1]]
@@ -67,7 +67,7 @@ def _draft(spec: Spec[Any], steps: Sequence[Step], partners: Partners, is_rehear
     ):
         raise unstackable("differ in size after augment")
     if len(partners.entries.sample) > bounds[-1]:
-        sources = spec.start(partners.entries).sources
+        sources = spec.with_greyness(spec.start(partners.entries).sources)
     scenes, pieces = with_working_flats(scenes, spec, sources), scenes.pieces
     shown = pieces.take(where(pieces.is_shown))
     return Draft(partners.entries, sources, scenes, shown, layout, partners.shares, partners.carried)

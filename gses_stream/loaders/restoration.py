@@ -155,9 +155,8 @@ class RestorationSpec(Spec[PairSample]):
     def _degrading(self, chain: Chain, entries: Entries, low: Sources, high: Sources) -> Degrading:
         is_real, key = high.side > 0, keys.derive(entries.key, keys.Use.DEGRADATION, entries.crop)
         roles = np.append(np.where(is_real, STORED, INPUT), np.where(is_real, STORED, TARGET))
-        return Degrading(
-            chain, roles, np.tile(key, 2), *np.hstack([[low.height, low.width], [high.height, high.width]])
-        )
+        height, width = np.hstack([[low.height, low.width], [high.height, high.width]])
+        return Degrading(chain, roles, np.tile(key, 2), height, width, np.zeros(len(roles), bool))
 
     def start(self, entries: Entries) -> Start:
         samples, scale, key = entries.sample, self.scale, keys.derive(entries.key, entries.crop)
@@ -186,6 +185,14 @@ class RestorationSpec(Spec[PairSample]):
         stored, crops = np.hstack([low.stored, high.stored]), columns.joined([crop, clean])
         sources = Sources._make([*stored, tuple(stages), crops, least, None, degrading])
         return Start(Scenes.of(height, width), key, sources)
+
+    def with_greyness(self, sources: Sources) -> Sources:
+        if not sources.stages and not (self.chain and self.chain.keeps_grey):
+            return sources
+        samples = sources.sample[: len(sources.sample) // 2]
+        grey = np.tile(np.ones(len(samples), bool) if self.is_grey else self.data.are_grey(samples), 2)
+        stages = tuple([each._replace(grey=grey) for each in sources.stages])
+        return sources._replace(stages=stages, degrading=sources.degrading and sources.degrading._replace(grey=grey))
 
     def _described(self, sources: Sources, count: int) -> tuple[list[Any], list[tuple[dict[str, Any], ...]]]:
         """Each sample's `degradation` and `degrade`."""

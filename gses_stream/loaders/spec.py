@@ -221,6 +221,10 @@ class Spec(ABC, Generic[AnySample]):
     @abstractmethod
     def start(self, entries: Entries) -> Start: ...
 
+    def with_greyness(self, sources: Sources) -> Sources:
+        """Tells their steps which images must stay grey. Unlike `start`, it may read the shards."""
+        return sources
+
     def finish(self, scenes: Scenes) -> Scenes:
         """After the operators."""
         return scenes

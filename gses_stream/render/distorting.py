@@ -82,8 +82,8 @@ def _through(launches: Launches, images: Images, changes: Changes, frame: Frame 
     if changes.kde:
         originals = _packed(launches, own).address
         selecting.select(launches, out.address, originals, own.height * out.stride, own.chain, own.levels)
-    if changes.for_pairs:
-        keep_grey(launches, out, images)
+    if changes.grey is not None and len(grey := where(changes.grey)):
+        keep_grey(launches, out.take(grey), images.take(grey))
     return out.window(frame.shown.within(computed.shown)) if frame and computed else out
 
 

@@ -1,10 +1,7 @@
-"""Makes images grey, and tells grey ones from coloured ones.
-
-The decoder gives both three channels, and the index does not say.
-"""
+"""Makes images grey, and keeps grey ones so. The decoder gives them three equal channels."""
 
 from gses_stream.kernels.language import Bytes, Kernel, Levels, as_element, at, helper, i32, lanes, rows, u8
-from gses_stream.kernels.launches import Column, Launches
+from gses_stream.kernels.launches import Launches
 from gses_stream.render.images import Images
 
 
@@ -41,7 +38,7 @@ def greyed(launches: Launches, images: Images) -> Images:
 
 
 @helper
-def is_grey(flags: Bytes, height: int) -> bool:
+def _is_grey(flags: Bytes, height: int) -> bool:
     y = 0
     while y < height and flags[y] == 0:
         y += 1
@@ -50,7 +47,7 @@ def is_grey(flags: Bytes, height: int) -> bool:
 
 @Kernel
 def spread_green(image: Levels, height: int, width: int, flags: Bytes, flag_count: int) -> None:
-    count = width if is_grey(flags, flag_count) else 0
+    count = width if _is_grey(flags, flag_count) else 0
     for y in rows(height):
         row = at(image, 3 * width * y)
         for x in lanes(count):
@@ -58,14 +55,12 @@ def spread_green(image: Levels, height: int, width: int, flags: Bytes, flag_coun
             row[3 * x + 2] = row[3 * x + 1]
 
 
-def colour_flags(launches: Launches, images: Images) -> Column:
-    """The address of a byte for each of an image's rows, for `is_grey`."""
-    flags, layout = launches.temporary(images.height), (images.height, images.width, images.stride)
-    launches.add(find_colour.variant(images.levels), images.chain, flags, images.address, *layout)
-    return flags
-
-
 def keep_grey(launches: Launches, results: Images, sources: Images) -> None:
-    """The packed results of grey sources get their green in all channels. A mean of the three would weaken noise."""
-    colours, kernel = (colour_flags(launches, sources), sources.height), spread_green.variant(results.levels)
-    launches.add(kernel, results.chain, results.address, results.height, results.width, *colours)
+    """The packed results of grey images get their green in all channels. A mean of the three would weaken noise.
+
+    A source that an earlier step has given some colour, as a mixup may, keeps its result as it is.
+    """
+    flags, layout = launches.temporary(sources.height), (sources.height, sources.width, sources.stride)
+    launches.add(find_colour.variant(sources.levels), sources.chain, flags, sources.address, *layout)
+    size = results.height, results.width
+    launches.add(spread_green.variant(results.levels), results.chain, results.address, *size, flags, sources.height)

@@ -19,7 +19,7 @@ from gses_stream.store.samples import Outcome, Settings
 from gses_stream.store.staging import PART_SUFFIX, keep_only
 from gses_stream.store.tar import TarWriter
 
-_RULES_VERSION = 2  # rises when the same source gives other shards, so that a stopped run's are not kept
+_RULES_VERSION = 3  # rises when the same source gives other shards, so that a stopped run's are not kept
 _WRITE_BUFFER = 2**20
 _SENT_AT_ONCE = 2**24
 
@@ -200,6 +200,7 @@ class Build:
             skipped=self._skipped,
             shapes=distinct_shapes(shapes) if source.task == "detection" else None,
             difficult=counts["difficult"] if source.task == "detection" else None,
+            grey=int(joined_rows(self._parts, layout.GREY_FILE).sum()),
             shrinking=shrinking.for_manifest(max_side, *shrunk) if max_side else None,
         )
         (self._staging / layout.MANIFEST).write_bytes(msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")

@@ -31,6 +31,8 @@ _LARGEST_PNG_NOTE = 7_900_000  # DALI's decoder refuses a chunk of 8 million byt
 _PNG_DEPTH_AT = 24
 _BMP_DEPTH_AT = 28
 _WEBP_CHUNKS_AT = 12
+_BAND = 32  # rows, so that the search for a colour can stop early
+_GLANCE = 16, 16  # the pixels among which most images show a colour
 
 
 class Facts(NamedTuple):
@@ -46,6 +48,7 @@ class Facts(NamedTuple):
     decoded: Pixels | None = None  # what `pixels` gives, if it will be asked and the check has them already
     reduction: float = 1  # the size of those, over the file's
     is_lossy: bool = False
+    is_grey: bool | None = None  # None if only `pixels` can tell
 
 
 def _png_chunks(content: bytes) -> Iterator[tuple[bytes, memoryview]]:
@@ -138,6 +141,22 @@ def _may_be_clear(image: Image.Image, may_load: bool) -> bool:
     return image.has_transparency_data or _has_unnamed_channel(image)
 
 
+def has_colour(values: Pixels) -> bool:
+    """Of HWC pixels, grey or RGB, with any alpha last."""
+    bands = (values[top : top + _BAND] for top in range(0, len(values), _BAND)) if values.shape[2] > 2 else ()
+    return any(np.count_nonzero(band[..., 1] != band[..., other]) for band in bands for other in (0, 2))
+
+
+def _greyness(image: Image.Image, small: Pixels | None, is_loaded: bool = False) -> bool | None:
+    """As far as it shows without more decoding. `small` is any reduced copy of its pixels."""
+    if Image.getmodebase(image.mode) == "L":
+        return True
+    if image.mode not in ("RGB", "RGBA"):
+        return None
+    small = np.asarray(image.resize(_GLANCE, Image.Resampling.NEAREST)) if is_loaded else small
+    return False if small is not None and has_colour(small) else None
+
+
 def _open(content: bytes) -> Image.Image:
     return Image.open(io.BytesIO(content), formats=_OPENED)
 
@@ -176,10 +195,10 @@ def _examine(content: bytes, for_pillow: bytes, to_the_end: bool, max_side: int 
                 if decoded is not None:
                     return facts._replace(decoded=decoded, reduction=eighths / 8)
         reading = jpeg.read(content, image.mode == "CMYK") if is_jpeg else jpeg.Reading(is_flawless=False)
-        if to_the_end and not reading.is_flawless:
+        if is_loaded := to_the_end and not reading.is_flawless:
             image.load()
-        may_be_clear = _may_be_clear(image, to_the_end)
-        facts = facts._replace(may_be_clear=may_be_clear, has_stray_bytes=reading.has_stray_bytes)
+        may_be_clear, grey = _may_be_clear(image, to_the_end), _greyness(image, reading.small, is_loaded)
+        facts = facts._replace(may_be_clear=may_be_clear, has_stray_bytes=reading.has_stray_bytes, is_grey=grey)
         is_at_hand = to_the_end and may_be_clear and (image.format, image.mode, bits) == ("PNG", "RGBA", 8)
         return facts._replace(decoded=np.asarray(image)) if is_at_hand else facts
 
@@ -206,6 +225,17 @@ def pixels(content: bytes, facts: Facts) -> Pixels:
             if is_tiff:  # which Pillow turns as it loads
                 values = Orientation.of_exif(facts.orientation).inverse().view(values)
     return np.atleast_3d(values)
+
+
+def stores_grey(content: bytes) -> bool:
+    """Whether its header says that it has one channel, besides any alpha."""
+    with _open(content) as image:
+        return bool(_greyness(image, None))
+
+
+def is_grey(content: bytes, facts: Facts) -> bool:
+    """Whether the channels are equal in every pixel, however many the file stores."""
+    return not has_colour(pixels(content, facts)) if facts.is_grey is None else facts.is_grey
 
 
 def as_png(values: Pixels) -> bytes:

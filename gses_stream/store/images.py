@@ -49,6 +49,7 @@ class CheckedImage(NamedTuple):
     counts: tuple[str, ...] = ()  # the fields of the report that it adds to
     tiling: tiles.Tiling | None = None
     shrink: Shrink | None = None
+    is_grey: bool = False
 
     @property
     def stored_size(self) -> tuple[int, int]:
@@ -142,7 +143,7 @@ def _shrunk(image: CheckedImage, pixels: decoding.Pixels, facts: decoding.Facts,
 def _in_stored_form(record: Record, image: CheckedImage, facts: decoding.Facts, rules: Rules) -> CheckedImage:
     is_kept = rules.storage == "original" and facts.extension and not image.shrink
     if is_kept and not facts.may_be_clear:
-        return image
+        return image._replace(is_grey=decoding.is_grey(image.content, facts))
     pixels, is_flattened = decoding.pixels(image.content, facts), False
     if not alpha.is_opaque(pixels):
         if rules.alpha in ("white", "black"):
@@ -150,6 +151,7 @@ def _in_stored_form(record: Record, image: CheckedImage, facts: decoding.Facts, 
         elif rules.alpha is None:
             _refuse_to_lose_alpha(record, pixels, rules.is_of_pair)
         image = _counted(image, "flattened_images" if is_flattened else "images_with_dropped_alpha")
+    image = image._replace(is_grey=not decoding.has_colour(pixels))
     if image.shrink:
         # A restorer would learn a pair's new JPEG artefacts.
         is_lossy = facts.is_lossy and not (is_flattened or rules.is_of_pair)

@@ -50,6 +50,7 @@ class PartBuilder:
         self._pairs: list[tuple[Any, ...]] = []
         self._tilings: list[tuple[Any, ...]] = []
         self._originals: list[Window] = []
+        self._grey: list[bool] = []
         self._sizes: list[tuple[int, int]] = []  # in which each sample was labelled
         self._names = bytearray()
         self._counts: Counter[str] = Counter()
@@ -83,6 +84,7 @@ class PartBuilder:
         self.samples.append((0, members[0], members[len(images)], *image.stored_size[::-1], image.orientation, *spans))
         self._objects += objects
         self._shapes += shapes
+        self._grey.append(image.is_grey)
         if record.clean and alignment:
             clean, name = images[1], self._name(record.clean.image_id, record.clean.source)
             self._pairs.append((members[1], *clean.stored_size[::-1], clean.orientation, name, alignment[1:]))
@@ -126,6 +128,7 @@ class PartBuilder:
             layout.TILES_FILE: np.array(self._tilings, layout.TILING).tobytes(),
             layout.SHAPES_FILE: np.array(self._shapes, layout.SHAPE).tobytes(),
             layout.ORIGINALS_FILE: np.array(self._originals, np.dtype("<u4")).tobytes(),
+            layout.GREY_FILE: bytes(self._grey),
         }
         shard, records = layout.Shard(name, len(samples), size, checksum), len(samples) + len(self._skipped)
         stamp = self._stamp.intdigest()
@@ -150,6 +153,8 @@ def save_index(parts: Sequence[Part], folder: Path, is_shrunk: bool) -> dict[str
         del arrays[layout.ORIGINALS_FILE]
     if len(distinct_shapes(arrays[layout.SHAPES_FILE])) < 2:  # the manifest says it all
         del arrays[layout.SHAPES_FILE]
+    if arrays[layout.GREY_FILE].all() or not arrays[layout.GREY_FILE].any():
+        del arrays[layout.GREY_FILE]
     samples, pairs = arrays[layout.SAMPLES_FILE], arrays[layout.PAIRS_FILE]
     samples["shard"] = np.arange(len(parts)).repeat([part.shard.samples for part in parts])
 

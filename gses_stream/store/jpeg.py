@@ -45,6 +45,7 @@ class NoEndMarkerError(ValueError):
 class Reading(NamedTuple):
     is_flawless: bool  # if not, only a more lenient decoder can tell whether it is sound
     has_stray_bytes: bool = False  # after a scan's last row
+    small: NDArray[np.uint8] | None = None  # a flawless file's pixels at an eighth of its size, in RGB or CMYK
 
 
 def _header(content: bytes) -> Iterator[tuple[int, int]]:
@@ -62,10 +63,15 @@ def header_is_tidy(content: bytes) -> bool:
     return _START_OF_SCAN in dict(_header(content))
 
 
-def _warning(content: bytes, is_cmyk: bool) -> str | None:
+def _smallest(content: bytes, is_cmyk: bool) -> NDArray[np.uint8]:
     """It reads to the end, but barely computes the pixels."""
+    colours = "CMYK" if is_cmyk else "RGB"
+    return np.asarray(simplejpeg.decode_jpeg(content, colours, min_height=1, min_width=1, strict=True))
+
+
+def _warning(content: bytes, is_cmyk: bool) -> str | None:
     try:
-        simplejpeg.decode_jpeg(content, "CMYK" if is_cmyk else "GRAY", min_height=1, min_width=1, strict=True)
+        _smallest(content, is_cmyk)
     except ValueError as error:
         return str(error)
     return None
@@ -158,10 +164,19 @@ def reduced(content: bytes, size: tuple[int, int], eighths: int, is_grey: bool) 
         return None
 
 
+def first_rows(content: bytes, count: int) -> NDArray[np.uint8]:
+    """In RGB. The header is given that height, so libjpeg stops there."""
+    at = next(position for marker, position in _header(content) if marker in _HUFFMAN_FRAMES) + 5
+    short = content[:at] + min(content[at : at + 2], count.to_bytes(2)) + content[at + 2 :]
+    return np.asarray(simplejpeg.decode_jpeg(short, strict=False))
+
+
 def read(content: bytes, is_cmyk: bool) -> Reading:
     """Raises if pixels are lost."""
-    if (warning := _warning(content, is_cmyk)) is None:
-        return Reading(is_flawless=True)
+    try:
+        return Reading(is_flawless=True, small=_smallest(content, is_cmyk))
+    except ValueError as error:
+        warning = str(error)
     if _NO_END in warning:
         raise NoEndMarkerError(_with_end_marker(content, is_cmyk))
     stray_bytes = _stray_bytes(warning)

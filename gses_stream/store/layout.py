@@ -18,6 +18,7 @@ PAIRS_FILE = "index-pairs.npy"
 TILES_FILE = "index-tiles.npy"
 SHAPES_FILE = "index-shapes.npy"
 ORIGINALS_FILE = "index-originals.npy"
+GREY_FILE = "index-grey.npy"
 REQUIRED_INDEX_FILES = (SAMPLES_FILE, OBJECTS_FILE, NAMES_FILE)
 SHARD_PATTERN = f"shard-{'[0-9]' * 6}.tar"
 MAX_SHARDS = 10**6
@@ -63,6 +64,7 @@ INDEX_FILES: dict[str, np.dtype[Any]] = {
     TILES_FILE: TILING,
     SHAPES_FILE: SHAPE,
     ORIGINALS_FILE: ORIGINAL,
+    GREY_FILE: np.dtype(bool),
 }
 
 _Shape = tuple[Annotated[int, msgspec.Meta(ge=0, le=2)], Annotated[int, msgspec.Meta(ge=-1, lt=2**31)]]
@@ -124,6 +126,8 @@ class Manifest(Header, omit_defaults=True):
     shapes: list[_Shape] | None = None
     shrinking: Shrinking | None = None
     difficult: int | None = None  # how many objects are marked so; None if that was not recorded
+    # How many samples' images are grey; None if that was not recorded. `GREY_FILE` is left out for all and for none.
+    grey: int | None = None
 
 
 def shard_name(number: int) -> str:

@@ -27,6 +27,8 @@ def _check_fields(manifest: layout.Manifest) -> None:
             raise msgspec.ValidationError(f"its {name} cannot be {getattr(manifest, name)!r} with this index")
     if manifest.shapes is not None and (len(manifest.shapes) > 1) != (layout.SHAPES_FILE in manifest.index):
         raise msgspec.ValidationError("its shapes do not fit its index")
+    if (manifest.grey not in (None, 0, manifest.samples)) != (layout.GREY_FILE in manifest.index):
+        raise msgspec.ValidationError("its count of grey images does not fit its index")
     if bool(manifest.shrinking and manifest.shrinking.images) != (layout.ORIGINALS_FILE in manifest.index):
         raise msgspec.ValidationError("its shrinking does not fit its index")
     if not all("id" in each and "name" in each for each in manifest.classes):

@@ -169,6 +169,9 @@ class Mixture:
         """Each sample's image id and source file."""
         return self._listed(numbers, lambda dataset, own, _: dataset.names(own, min(side, len(dataset.sides) - 1)))
 
+    def are_grey(self, numbers: Sequence[int] | Numbers) -> NDArray[np.bool_]:
+        return np.array(self._listed(numbers, lambda dataset, own, _: dataset.are_grey(own).tolist()), bool)
+
     def identities(self, numbers: Sequence[int] | Numbers) -> list[tuple[str, int]]:
         """What tells each stored sample in any mixture."""
         return self._listed(

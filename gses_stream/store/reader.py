@@ -54,6 +54,7 @@ class StoredDataset:
         self.tilings = self._map_index(layout.TILES_FILE) if self.manifest.storage == "tiles" else None
         self.is_shrunk = layout.ORIGINALS_FILE in self.manifest.index
         self._originals = self._map_index(layout.ORIGINALS_FILE) if self.is_shrunk else None
+        self._grey = self._map_index(layout.GREY_FILE) if layout.GREY_FILE in self.manifest.index else None
         # Windows on this grid can be decoded alone.
         self.grid = _WIDER_THAN_ANY_IMAGE if self.tilings is None else tiles.SIDE
         # These two files cover the checksums of the images and of their JSON.
@@ -81,6 +82,25 @@ class StoredDataset:
         if layout.SHAPES_FILE in self.manifest.index:
             return self._map_index(layout.SHAPES_FILE)
         return np.broadcast_to(np.array(kinds[:1], layout.SHAPE), len(self.objects))
+
+    def are_grey(self, numbers: Numbers) -> NDArray[np.bool_]:
+        """Whether each sample's image has equal channels in every pixel. Of a pair, that is the degraded one."""
+        if self._grey is not None:
+            return np.asarray(self._grey.take(numbers), bool)
+        if self.manifest.grey is not None:
+            return np.full(len(numbers), self.manifest.grey > 0)
+        is_known, is_grey = self._found_grey
+        if len(new := np.unique(numbers[~is_known[numbers]])):
+            from gses_stream.store.grey import find_grey  # it loads the image libraries
+
+            is_grey[new] = find_grey(self, new)
+            is_known[new] = True
+        return np.asarray(is_grey[numbers])
+
+    @functools.cached_property
+    def _found_grey(self) -> NDArray[np.bool_]:
+        """For a dataset whose release did not record it: which images have been looked at, and which are grey."""
+        return np.zeros((2, len(self)), bool)
 
     def check_index(self) -> None:
         """A mapped file that is written over would give wrong labels, or end the process."""

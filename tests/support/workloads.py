@@ -152,7 +152,7 @@ def degraded(steps, levels, device, side):
     batch, chain = Batch(device, side), Chain(steps)
     images = batch.images(levels, chain.scale)
     corner = np.minimum([batch.height - 1, batch.width - 1], 1)
-    planned = Degrading(chain, 0 * ROWS + INPUT, batch.keys, images.height, images.width).planned(
+    planned = Degrading(chain, 0 * ROWS + INPUT, batch.keys, images.height, images.width, ROWS == 0).planned(
         Window(*corner, *[batch.height, batch.width] - corner)
     )
     (values,) = batch.results(batch.kept(planned.applied(batch.launches, images.window(planned.needed), str)))
@@ -160,9 +160,9 @@ def degraded(steps, levels, device, side):
 
 
 def windowed(names, kde, device, side, levels=np.uint8):
-    """Windows at several places of a restorer's inputs, of which the first is grey."""
+    """Windows at several places of a restorer's inputs, of which the first is grey, and the second was."""
     batch, records = Batch(device, side), [BY_NAME[name] for name in names]
-    stages = [Changes(records, ROWS % len(names), ROWS + 1, batch.keys, kde, for_pairs=True)]
+    stages = [Changes(records, ROWS % len(names), ROWS + 1, batch.keys, kde, for_pairs=True, grey=ROWS < 2)]
     top, left = batch.height * ROWS // 6, batch.width * ROWS[::-1] // 6
     window = Window(top, left, (batch.height + 2) // 3, (batch.width + 2) // 3)
     held, frames = Context.of(stages, window, batch.height, batch.width)
