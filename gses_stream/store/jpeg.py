@@ -24,6 +24,7 @@ _COEFFICIENTS = 64
 _FILLER_THAT_MAY_BE_DATA = 8  # bytes
 _READ_AHEAD = 8  # bytes that libjpeg may have taken, and so does not count as stray
 _MOST_TRIMS = 3
+_FIRST_BYTES = 4096  # of a scan
 _UP_TO_LAST_RESTART = re.compile(rb".*\xff[\xd0-\xd7]", re.DOTALL)
 # libjpeg's warnings. It reports only the first.
 _NO_END = "Premature end of JPEG file"
@@ -165,10 +166,16 @@ def reduced(content: bytes, size: tuple[int, int], eighths: int, is_grey: bool) 
 
 
 def first_rows(content: bytes, count: int) -> NDArray[np.uint8]:
-    """In RGB. The header is given that height, so libjpeg stops there."""
-    at = next(position for marker, position in _header(content) if marker in _HUFFMAN_FRAMES) + 5
-    short = content[:at] + min(content[at : at + 2], count.to_bytes(2)) + content[at + 2 :]
-    return np.asarray(simplejpeg.decode_jpeg(short, strict=False))
+    """In RGB, at an eighth of their size. Those that the first `_FIRST_BYTES` do not reach have no colour."""
+    positions = dict(_header(content))
+    at = min(positions[marker] for marker in _HUFFMAN_FRAMES if marker in positions) + 5
+    height, rest = (
+        min(content[at : at + 2], count.to_bytes(2)),
+        content[at + 2 : positions[_START_OF_SCAN] + _FIRST_BYTES],
+    )
+    return np.asarray(
+        simplejpeg.decode_jpeg(content[:at] + height + rest + _END, min_height=1, min_width=1, strict=False)
+    )
 
 
 def read(content: bytes, is_cmyk: bool) -> Reading:
