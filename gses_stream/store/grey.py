@@ -6,19 +6,13 @@ A grey image has equal channels in every pixel. One coloured pixel settles it, s
 import contextlib
 import io
 import zlib
-from typing import TYPE_CHECKING
 
 import imagecodecs
 import numpy as np
-from numpy.typing import NDArray
 from PIL import Image
 
-from gses_stream.frames import Window
 from gses_stream.store import decoding, jpeg
-from gses_stream.store.runs import Content, Numbers
-
-if TYPE_CHECKING:
-    from gses_stream.store.reader import StoredDataset
+from gses_stream.store.runs import Content
 
 _FIRST_ROWS = 8
 _PNG_HEADER, _PNG_HEIGHT, _PNG_INTERLACING, _PNG_HEADER_END = 12, 20, 28, 29  # positions in the file
@@ -37,8 +31,9 @@ def _first_rows(content: bytes) -> decoding.Pixels | None:
     return None
 
 
-def _is_grey(content: bytes) -> bool:
+def is_grey_file(file: Content) -> bool:
     """False for a damaged file, which the loader's own decoder then reports."""
+    content = file.tobytes()
     with contextlib.suppress(Exception):  # Pillow raises many kinds
         if (rows := _first_rows(content)) is not None and decoding.has_colour(rows):
             return False
@@ -49,18 +44,5 @@ def _is_grey(content: bytes) -> bool:
     return False
 
 
-def _are_grey_tiles(tiff: Content) -> bool:
+def are_grey_tiles(tiff: Content) -> bool:
     return not decoding.has_colour(imagecodecs.tiff_decode(tiff))
-
-
-def find_grey(dataset: "StoredDataset", numbers: Numbers) -> NDArray[np.bool_]:
-    """Of these samples' images. A tiled one is read whole only if the tile in its middle is grey."""
-    if dataset.tilings is None:
-        return np.array([_is_grey(each.tobytes()) for each in dataset.read_members(numbers)])
-    found = np.asarray(dataset.tilings.take(numbers * len(dataset.sides))["channels"] == 1)
-    if len(rows := np.flatnonzero(~found)):
-        height, width = (dataset.samples.take(numbers[rows])[side].astype(np.intp) for side in ("height", "width"))
-        middles = Window(height // 2, width // 2, 1, 1).grown(0, dataset.grid, height, width)
-        for row, tile in zip(rows, dataset.read_windows(numbers[rows], 0 * rows, middles), strict=True):
-            found[row] = _are_grey_tiles(tile) and _are_grey_tiles(*dataset.read_members(numbers[[row]]))
-    return found

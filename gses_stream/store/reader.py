@@ -91,9 +91,7 @@ class StoredDataset:
             return np.full(len(numbers), self.manifest.grey > 0)
         is_known, is_grey = self._found_grey
         if len(new := np.unique(numbers[~is_known[numbers]])):
-            from gses_stream.store.grey import find_grey  # it loads the image libraries
-
-            is_grey[new] = find_grey(self, new)
+            is_grey[new] = self._look_for_grey(new)
             is_known[new] = True
         return np.asarray(is_grey[numbers])
 
@@ -101,6 +99,20 @@ class StoredDataset:
     def _found_grey(self) -> NDArray[np.bool_]:
         """For a dataset whose release did not record it: which images have been looked at, and which are grey."""
         return np.zeros((2, len(self)), bool)
+
+    def _look_for_grey(self, numbers: Numbers) -> NDArray[np.bool_]:
+        """A tiled image is read whole only if the tile in its middle is grey."""
+        from gses_stream.store.grey import are_grey_tiles, is_grey_file  # they load the image libraries
+
+        if self.tilings is None:
+            return np.array([*map(is_grey_file, self.read_members(numbers))])
+        found = np.asarray(self.tilings.take(numbers * len(self.sides))["channels"] == 1)
+        if len(rows := np.flatnonzero(~found)):
+            height, width = (self.samples.take(numbers[rows])[side].astype(np.intp) for side in ("height", "width"))
+            middles = Window(height // 2, width // 2, 1, 1).grown(0, self.grid, height, width)
+            for row, tile in zip(rows, self.read_windows(numbers[rows], 0 * rows, middles), strict=True):
+                found[row] = are_grey_tiles(tile) and are_grey_tiles(*self.read_members(numbers[[row]]))
+        return found
 
     def check_index(self) -> None:
         """A mapped file that is written over would give wrong labels, or end the process."""

@@ -56,6 +56,7 @@ def write_large_index(source: Source, folder: Path, total: int = LARGE) -> None:
         (folder / layout.shard_name(number)).symlink_to(folder / "small" / shard.name)
     manifest = msgspec.structs.replace(
         small.manifest,
+        grey=0,
         samples=len(samples),
         shapes=None,
         shards=[
