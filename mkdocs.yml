@@ -46,6 +46,16 @@ nav:
   - Home: index.md
   - Guides:
       - guides/install.md
+      - guides/convert.md
+      - guides/load.md
+      - guides/robust.md
+      - guides/restore.md
+      - guides/trainers.md
+      - guides/distributed.md
+      - guides/remote.md
+      - guides/score.md
+      - guides/debug.md
+      - guides/own-step.md
   - Reference:
       - Data:
           - reference/convert.md
