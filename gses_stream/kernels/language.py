@@ -24,29 +24,38 @@ class Parameter(NamedTuple):
     detail: Any = None  # the type of the elements, or a fixed parameter's value
 
 
-# Inside a kernel an array is a flat pointer, with neither shape nor negative indices.
 Bytes: TypeAlias = Annotated[Any, Parameter("array", np.uint8)]
+"""A flat array of uint8, such as an 8-bit image. Within a kernel, an array has no shape and no negative indices."""
 Words: TypeAlias = Annotated[Any, Parameter("array", np.uint16)]
 Ints: TypeAlias = Annotated[Any, Parameter("array", np.int32)]
+"""A flat array of int32, such as a table."""
 Longs: TypeAlias = Annotated[Any, Parameter("array", np.int64)]
 Floats: TypeAlias = Annotated[Any, Parameter("array", np.float32)]
+"""A flat array of float32, such as a table."""
 Reals: TypeAlias = Annotated[Any, Parameter("array", np.float64)]
-Levels: TypeAlias = Annotated[Any, Parameter("array")]  # Bytes, or the type that `Kernel.variant` names
-# Room of a worker's own. A launch gives its length.
+Levels: TypeAlias = Annotated[Any, Parameter("array")]
+"""A flat array of the image's own type, so that one kernel serves both 8-bit and 16-bit images."""
 WordScratch: TypeAlias = Annotated[Any, Parameter("scratch", np.uint16)]
 IntScratch: TypeAlias = Annotated[Any, Parameter("scratch", np.int32)]
+"""Working memory of int32, which each worker has for itself. The argument to pass for it is its length."""
 LongScratch: TypeAlias = Annotated[Any, Parameter("scratch", np.int64)]
 FloatScratch: TypeAlias = Annotated[Any, Parameter("scratch", np.float32)]
+"""Working memory of float32, which each worker has for itself. The argument to pass for it is its length."""
 LevelScratch: TypeAlias = Annotated[Any, Parameter("scratch")]
-Key: TypeAlias = Annotated[int, Parameter("key")]  # 64 random bits
+Key: TypeAlias = Annotated[int, Parameter("key")]
+"""64 random bits, which seed `random_bits`."""
 Fixed: TypeAlias = Annotated[int, Parameter("fixed")]  # `Kernel.variant` gives it, so the compiler knows it
 
 u8: Callable[[Any], int] = np.uint8  # type: ignore[assignment]
+"""Casts a number to uint8, without rounding or clipping."""
 u16: Callable[[Any], int] = np.uint16  # type: ignore[assignment]
 u32: Callable[[Any], int] = np.uint32  # type: ignore[assignment]
+"""Casts a number to uint32."""
 i32: Callable[[Any], int] = np.int32  # type: ignore[assignment]
+"""Casts a number to int32. A fraction is cut off."""
 i64: Callable[[Any], int] = np.int64  # type: ignore[assignment]
 f32: Callable[[Any], float] = np.float32  # type: ignore[assignment]
+"""Casts a number to float32. Use it on every float literal, which would otherwise have 64 bits on the CPU."""
 f64: Callable[[Any], float] = np.float64
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -54,41 +63,50 @@ _helpers: set[Callable[..., Any]] = set()
 
 
 def rows(count: int) -> range:
-    """The rows that this worker computes. Only a kernel's own body may call it."""
+    """Loops over `count` rows, which the workers share. Only a kernel's own body may call it, not a helper."""
     return range(count)
 
 
 def lanes(count: int) -> range:
-    """The positions within a row that this thread computes: the same ones in every loop."""
+    """Loops over `count` positions in a row, which a GPU's threads share. A thread gets the same ones in every loop."""
     return range(count)
 
 
 def barrier() -> None:
-    """Stands between a write and another lane's read of it, and between that read and the next write."""
+    """Waits for the other lanes. Call it before a lane reads what another wrote, and again before the next write."""
 
 
 def at(array: Array, offset: int) -> Array:
-    """The array from `offset` on."""
+    """The part of `array` from the index `offset` on, without a copy."""
     return array[offset:]
 
 
 def as_element(array: Array, value: float) -> Any:
-    """The value, cast to the type of the array's elements."""
+    """Casts `value` to the type of the elements of `array`."""
     return array.dtype.type(value)
 
 
 def sqrt(value: float) -> float:
+    """The square root of `value`."""
     return math.sqrt(value)
 
 
 def helper(function: _Function) -> _Function:
-    """Lets kernels call `function`. It stays callable from Python."""
+    """A decorator that lets kernels call `function`. The function stays callable from Python."""
     _helpers.add(function)
     return function
 
 
 class Kernel:
-    """A function that `Launches.add` runs once for each row of a table. Its annotations are its compiled signature."""
+    """A decorator that makes a function a kernel, which is compiled for the CPU or the GPU when it first runs.
+
+    The function's annotations are its compiled signature. Each is `int`, `float`, `Key`, or an array such as `Bytes`.
+
+    Args:
+        function: The kernel's code, which returns nothing.
+        levels: The type of its `Levels` arrays. A loader sets this to the images' type.
+        **details: For built-in kernels: by a parameter's name, an array's type or a `Fixed` parameter's value.
+    """
 
     def __init__(self, function: Callable[..., None], levels: type = np.uint8, **details: Any) -> None:
         self.function: Any = function
