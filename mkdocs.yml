@@ -30,6 +30,7 @@ plugins:
           paths: [.]
           options:
             docstring_section_style: list
+            extensions: [tools/manual.py]
             filters: ["!^_", "^__(call|getitem|iter|len)__$"]
             inherited_members: true
             line_length: 88

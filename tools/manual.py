@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import griffe
+
 from gses_stream.cli.main import _parser
 
 ENTRY = re.compile(r"^- \[`([\w.]+)`\]\(\.\./\.\./(gses_stream/[\w/]+)\.py\)", re.MULTILINE)
@@ -28,6 +30,16 @@ _MEMBERS = {
     **{name: [] for name in ("ClassificationLoader", "RestorationLoader", "DataModule", "LogCocoScores", "Kernel")},
 }
 _MADE_BY_LOADERS = "Loader", "Draws", "Scenes", "Stats"  # so their constructors are not shown
+
+
+class PlainDefaults(griffe.Extension):
+    """Shows the values that these fields' defaults stand for, in place of the classes that check or mark them."""
+
+    def on_attribute_instance(self, *, attr: griffe.Attribute, **_: Any) -> None:
+        if str(attr.value) == "_Epoch()":
+            attr.value = "0" if attr.name == "from_epoch" else "None"
+        elif marked := re.fullmatch(r"options\.Default\((.*)\)", str(attr.value)):
+            attr.value = marked[1]
 
 
 def _definition(name: str, module: str) -> str:

@@ -147,9 +147,10 @@ class ClassificationLoader(Loader[Sample]):
     Args:
         size: The side or (height, width) of an antialiased resized crop, which is applied before `augment`. The crop is
             random in training and central in evaluation. None keeps the stored size.
-        crop_area: The range of a random crop's share of the image's area. It needs `size` and `train=True`.
-        centre_share: The centre crop's share of the image's shorter side. Above 1, the image is padded with black. It
-            needs `size` and `train=False`.
+        crop_area: The range of a random crop's share of the image's area. The default is (0.08, 1). It needs `size`
+            and `train=True`.
+        centre_share: The centre crop's share of the image's shorter side. The default is 0.875. Above 1, the image is
+            padded with black. It needs `size` and `train=False`.
         centre_mode: How the image is fitted to the centre crop. "crop" cuts off what does not fit. "squash" first
             stretches the image to the crop's shape. "border" pads the image with the colour of `output`'s mean, or with
             black if there is no normalisation. It needs `size` and `train=False`.

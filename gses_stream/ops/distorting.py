@@ -138,7 +138,7 @@ class GSES(Mutator):
         p: The share of the images that yield a mutated sample in an epoch, from 0 to 1.
         distortions: The distortions to choose from: names from `gs.DISTORTIONS`, and any that `gs.extending.distortion`
             made.
-        severities: The severities to choose from, each from 1 to 5.
+        severities: The severities to choose from, each from 1 to 5. The default is all five.
         mode: "append" adds the mutated samples to the epoch, as the paper does, so M images give M + round(p * M)
             samples. "replace" puts them in their originals' place, so the epoch keeps its length.
         fixed: Use the same mutated samples in every epoch, as the paper does. Their order still changes.

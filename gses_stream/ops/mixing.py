@@ -69,7 +69,7 @@ class Mosaic(Mixing):
         p: The chance that a sample becomes a mosaic.
         recent: Take the other images from those shortly before the sample in the epoch, which are already decoded.
             False takes them from the whole epoch, and decodes each one.
-        fill: The colour of the parts that no image covers.
+        fill: The colour of the parts that no image covers. The default is YOLO's grey, 114.
         size: The size that each image is resized to fit within, whether or not it is part of a mosaic.
     """
 
@@ -123,7 +123,7 @@ class MixUp(Mixing):
 
     Args:
         p: The chance that a sample is blended.
-        fill: The colour that pads the two images to one size.
+        fill: The colour that pads the two images to one size. The default is YOLO's grey, 114.
         alpha: The other sample's weight is drawn from Beta(alpha, alpha). The default is YOLO's, and gives weights near
             a half. Classifiers usually take 0.2 to 1.
     """

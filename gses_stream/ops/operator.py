@@ -51,8 +51,8 @@ class Operator:
     To write an operator, derive a frozen dataclass from this class, and define `draw` and `edit`.
 
     Args:
-        from_epoch: The first epoch in which the operator acts, counted from 0. The default is 0.
-        until_epoch: The first epoch in which the operator no longer acts. By default it never stops.
+        from_epoch: The first epoch in which the operator acts, counted from 0.
+        until_epoch: The first epoch in which the operator no longer acts. None never stops it.
     """
 
     from_epoch: int = _Epoch()  # type: ignore[assignment]

@@ -179,7 +179,7 @@ class Affine(Operator):
         scale: The range of the scale factor.
         shear: The largest shear along each axis, in degrees, up to 40.
         translate: The largest shift along each axis, as a share of the new canvas's side.
-        fill: The colour of the parts that the image does not cover.
+        fill: The colour of the parts that the image does not cover. The default is YOLO's grey, 114.
     """
 
     size: int | tuple[int, int] | None = None
