@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from gses_stream.degradations.sharpening import Sharpen
     from gses_stream.distortions.catalogue import DISTORTIONS, HELD_OUT_DISTORTIONS
     from gses_stream.drawing.sheet import Preview
+    from gses_stream.evaluate.estimates import ClassLoss, Estimate
     from gses_stream.evaluate.plain import Score, score
     from gses_stream.evaluate.results import Robustness
     from gses_stream.evaluate.run import robustness
@@ -57,6 +58,7 @@ __all__ = [
     "Blur",
     "BoxFilter",
     "ClassBalanced",
+    "ClassLoss",
     "ClassificationLoader",
     "ColorJitter",
     "CopyBlend",
@@ -69,6 +71,7 @@ __all__ = [
     "DetectionLoader",
     "Distort",
     "Downscale",
+    "Estimate",
     "Example",
     "FixedCrop",
     "Flip",
@@ -130,6 +133,7 @@ _HOMES = {
     "Blur": "degradations.blur",
     "BoxFilter": "ops.choosing",
     "ClassBalanced": "plan.sampling",
+    "ClassLoss": "evaluate.estimates",
     "ClassificationLoader": "loaders.classification",
     "ColorJitter": "ops.colour",
     "CopyBlend": "ops.patches",
@@ -142,6 +146,7 @@ _HOMES = {
     "DetectionLoader": "loaders.detection",
     "Distort": "ops.distorting",
     "Downscale": "degradations.resizing",
+    "Estimate": "evaluate.estimates",
     "Example": "convert.examples",
     "FixedCrop": "ops.cropping",
     "Flip": "ops.flips",

@@ -47,6 +47,7 @@ class Use(IntEnum):
     SPLIT = 60
     SAMPLING_ORDER = 61
     SAMPLING_SHARE = 62
+    RESAMPLE = 70  # saved robustness runs depend on this one
 
 
 def split_mix(key: Any, constants: tuple[Any, ...] = _SPLIT_MIX) -> Any:

@@ -1,14 +1,16 @@
 """Top-1 accuracy."""
 
-import statistics
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from gses_stream.errors import DataError, OptionError
 from gses_stream.evaluate import numbering
-from gses_stream.evaluate.scorer import Scorer, check_finite
+from gses_stream.evaluate.resampling import Weigh
+from gses_stream.evaluate.scorer import Outcome, Scorer, check_finite
 from gses_stream.loaders.classification import UNLABELLED, ClassificationLoader
 
 _REMEDY = "pass predict=, a function of the model and the batch that returns the loader's labels"
@@ -42,16 +44,24 @@ class ClassificationScorer(Scorer):
     def metrics(self) -> list[str]:
         return ["top-1"]
 
-    def _findings(self, loader: ClassificationLoader, batches: Iterable[Any]) -> list[bool]:
+    def classes(self) -> list[str]:
+        return [each["name"] for each in self._data.classes]
+
+    def _findings(self, loader: ClassificationLoader, batches: Iterable[Any]) -> list[NDArray[np.int64]]:
+        """For each batch two rows: the labels and the guesses."""
         if not self._predict:
             numbering.check_names(self._model, loader)
-        hits = []
+        findings = []
         for images, labels, *fields in batches:
             if (labels == UNLABELLED).any():
                 raise DataError(f"{self._data.place} has images without a class, so accuracy cannot be measured")
             output = self._predict(self._model, (images, labels, *fields)) if self._predict else self._model(images)
-            hits += (_guesses(output, loader).to(labels.device) == labels).tolist()
-        return hits
+            findings.append(np.array([labels.tolist(), _guesses(output, loader).tolist()]))
+        return findings
 
-    def _values(self, findings: list[bool]) -> list[float]:
-        return [100 * statistics.fmean(findings)]
+    def _outcome(self, findings: list[NDArray[np.int64]], weigh: Weigh) -> Outcome:
+        (labels, guesses), count = np.concatenate(findings, axis=1), len(self._data.classes)
+        values = 100.0 * (labels == guesses)
+        with np.errstate(invalid="ignore"):
+            by_class = np.bincount(labels, values, count) / np.bincount(labels, minlength=count)
+        return self._means(values[:, None], weigh, by_class)

@@ -1,4 +1,4 @@
-"""The one call of pycocotools' evaluation."""
+"""mAP from results in COCO's form. Masks and keypoints go to pycocotools' own evaluation."""
 
 import contextlib
 import io
@@ -11,6 +11,8 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from gses_stream.errors import OptionError
+from gses_stream.evaluate.matching import Objects
+from gses_stream.evaluate.resampling import as_they_are
 from gses_stream.labels.truth import adjusted, is_ignored
 
 
@@ -33,6 +35,9 @@ def mean_precisions(truth: COCO, results: Sequence[dict[str, Any]], kind: str = 
     """mAP and mAP50 from 0 to 100, or NaN where there is nothing to find. `params` are `COCOeval`'s."""
     if not results:  # pycocotools cannot load an empty list
         return [0.0, 0.0]
+    if kind == "bbox":
+        objects = Objects(truth, params.get("imgIds"))
+        return [*objects.precisions([objects.matches(results)], as_they_are(objects.image_count)).means[:, 0].tolist()]
     if not all(math.isfinite(each["score"] + sum(each["bbox"])) for each in results):
         raise OptionError("the model's boxes or scores hold NaN or infinity, so they cannot be scored")
     with contextlib.redirect_stdout(io.StringIO()):

@@ -1,5 +1,6 @@
-"""COCO's box mAP, from pycocotools."""
+"""Scores a detector by COCO's box mAP."""
 
+import functools
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -7,9 +8,11 @@ import torch
 
 from gses_stream import recipes
 from gses_stream.errors import DataError, OptionError
-from gses_stream.evaluate import coco, hugging_face, models, numbering, resizing, yolo
+from gses_stream.evaluate import hugging_face, models, numbering, resizing, yolo
 from gses_stream.evaluate.likeness import ADJUSTED
-from gses_stream.evaluate.scorer import Predict, Scorer
+from gses_stream.evaluate.matching import Matches, Objects
+from gses_stream.evaluate.resampling import Weigh
+from gses_stream.evaluate.scorer import Outcome, Predict, Scorer
 from gses_stream.labels.truth import is_adjusted, is_ignored
 from gses_stream.loaders.detection import DetectionLoader
 from gses_stream.loaders.formats import find_format
@@ -70,6 +73,7 @@ class DetectionScorer(Scorer):
         self._truth = loader.ground_truth()
         if all(each["iscrowd"] or is_ignored(each) for each in self._truth.anns.values()):
             raise DataError(f"{data.place} has no objects to detect")
+        self._objects = Objects(self._truth)
 
     def size_to_distort_at(self, wanted: At | None) -> At:
         if wanted in ("stored", "output"):
@@ -90,13 +94,20 @@ class DetectionScorer(Scorer):
             )
 
     def settings(self) -> dict[str, Any]:
-        names = [each["name"] for each in self._truth.dataset["categories"]]
+        names = self.classes()
         settings = super().settings() | {"classes": sorted(names) if len(names) < len(self._data.classes) else None}
         adjusted = sum(map(is_adjusted, self._truth.anns.values()))
         return settings | ({ADJUSTED: adjusted} if adjusted else {})
 
+    def classes(self) -> list[str]:
+        return [each["name"] for each in self._truth.cats.values()]
+
     def metrics(self) -> list[str]:
         return ["mAP", "mAP50"]
+
+    @functools.cached_property
+    def _fused(self) -> Any:
+        return yolo.for_inference(self._model)
 
     def _detect(self, loader: DetectionLoader, batch: Any) -> Any:
         if self._predict:
@@ -104,16 +115,17 @@ class DetectionScorer(Scorer):
         if loader.format == "torchvision":
             return self._model(batch[0])
         if loader.format == "yolo":
-            return yolo.detect(self._model, batch)
+            return yolo.detect(self._fused, batch)
         return hugging_face.detect(self._model, batch, loader.last_samples)
 
-    def _findings(self, loader: DetectionLoader, batches: Iterable[Any]) -> list[dict[str, Any]]:
-        results = []
+    def _findings(self, loader: DetectionLoader, batches: Iterable[Any]) -> list[Matches]:
+        matches = []
         for batch in batches:
             if isinstance(predictions := self._detect(loader, batch), Mapping):
                 raise OptionError(f"predictions must list one item for each image, not be a dict of {[*predictions]}")
-            results += loader.to_coco([*map(_boxes_only, predictions)])
-        return results
+            matches.append(self._objects.matches(loader.to_coco([*map(_boxes_only, predictions)])))
+        return matches
 
-    def _values(self, findings: list[dict[str, Any]]) -> list[float]:
-        return coco.mean_precisions(self._truth, findings)
+    def _outcome(self, findings: list[Matches], weigh: Weigh) -> Outcome:
+        means, by_class = self._objects.precisions(findings, weigh(count := self._objects.image_count))
+        return Outcome(dict(zip(self.metrics(), means[:, 0].tolist(), strict=True)), count, means[:, 1:], by_class)

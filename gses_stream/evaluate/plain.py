@@ -51,6 +51,6 @@ def score(
             progress_bar("Scoring", count, shown and not ranks.rank) as advance,
             models.seeded(settings["seed"], models.device_of(network)),
         ):
-            result = Score(scorer.score(None, ranks, lambda done: advance(done * ranks.world_size)))
+            result = Score(scorer.score(None, ranks, lambda done: advance(done * ranks.world_size)).scores)
     result.convention = Convention.of(settings) if isinstance(scorer, RestorationScorer) else None
     return result

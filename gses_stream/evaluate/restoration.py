@@ -1,7 +1,6 @@
 """PSNR and SSIM, from scikit-image, and any metric of the user's."""
 
 import dataclasses
-import statistics
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -12,7 +11,8 @@ from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 from gses_stream import options as checked
 from gses_stream.errors import DataError, OptionError
-from gses_stream.evaluate.scorer import Predict, Scorer, check_finite
+from gses_stream.evaluate.resampling import Weigh
+from gses_stream.evaluate.scorer import Outcome, Predict, Scorer, check_finite
 from gses_stream.loaders.base import Loader
 from gses_stream.loaders.restoration import RestorationLoader
 from gses_stream.ops.distorting import Corrupt, Distort
@@ -169,5 +169,5 @@ class RestorationScorer(Scorer):
                 values.append(self._measured(restored[own], clean[own], sample.source))
         return values
 
-    def _values(self, findings: list[list[float]]) -> list[float]:
-        return [statistics.fmean(column) for column in zip(*findings, strict=True)]
+    def _outcome(self, findings: list[list[float]], weigh: Weigh) -> Outcome:
+        return self._means(np.array(findings), weigh, np.zeros(0))

@@ -14,13 +14,15 @@ from gses_stream.distortions.catalogue import DISTORTIONS, HELD_OUT_DISTORTIONS
 from gses_stream.distortions.record import SEVERITIES
 from gses_stream.errors import OptionError
 from gses_stream.evaluate import folder, models
+from gses_stream.evaluate.keeping import Keeper
 from gses_stream.evaluate.likeness import identity
 from gses_stream.evaluate.ranks import Ranks
+from gses_stream.evaluate.resampling import resamples
 from gses_stream.evaluate.restoration import Measures, Metric
 from gses_stream.evaluate.results import FORMAT, Robustness
 from gses_stream.evaluate.saved.model import Task
-from gses_stream.evaluate.scored import Cell, Scores
-from gses_stream.evaluate.scorer import Predict
+from gses_stream.evaluate.scored import Cell, Detail
+from gses_stream.evaluate.scorer import Outcome, Predict
 from gses_stream.evaluate.session import Model, scoring
 from gses_stream.ops.distorting import At, Backend, Corrupt, Distort
 from gses_stream.progress import Progress, progress_bar
@@ -31,9 +33,11 @@ _ROUNDING = 1e-3  # the share by which another device or batch size may move a c
 Pass = Cell | None  # None is the clean one
 
 
-def _record(run: Robustness, cell: Pass, scores: Scores, out: Path | None) -> None:
+def _record(run: Robustness, cell: Pass, outcome: Outcome, out: Path | None) -> None:
+    scores, detail = outcome.scores, Detail.of(outcome.resampled, outcome.by_class)
     if cell:
         run.scores.setdefault(cell[0], {})[cell[1]] = scores
+        run.details.setdefault(cell[0], {})[cell[1]] = detail
     elif not run.clean:
         run.clean = scores
     elif not all(math.isclose(scores[metric], run.clean[metric], rel_tol=_ROUNDING) for metric in run.metrics):
@@ -41,23 +45,31 @@ def _record(run: Robustness, cell: Pass, scores: Scores, out: Path | None) -> No
             f"this run is not the one in {out}: the clean score is {scores} against {run.clean}, so predict= or a "
             f"setting within the model has changed. {folder.REMEDY}"
         )
+    if not (cell or run.clean_detail) and run.missing:  # an earlier release's finished run stays as it is
+        run.images, run.clean_detail = outcome.images, detail
 
 
 def _complete(
-    run: Robustness, score: Callable[[Pass, Progress], Scores], ranks: Ranks, out: Path | None, images: int, shown: bool
+    run: Robustness,
+    score: Callable[[Pass, Progress], Outcome],
+    ranks: Ranks,
+    out: Path | None,
+    images: int,
+    shown: bool,
 ) -> None:
     """Each rank takes whole passes, so neither a batch nor a score depends on the number of ranks."""
     # The clean pass is made even if it is saved: it shows changes that no fingerprint does, such as a threshold's.
     passes: list[Pass] = [None, *run.missing]
 
-    def take_own(turn: list[Pass], advance: Progress) -> Scores:
-        return score(turn[ranks.rank], lambda count: advance(count * len(turn))) if ranks.rank < len(turn) else {}
+    def take_own(turn: list[Pass], advance: Progress) -> Outcome | None:
+        return score(turn[ranks.rank], lambda count: advance(count * len(turn))) if ranks.rank < len(turn) else None
 
     with progress_bar("Scoring", len(passes) * images, shown and not ranks.rank) as advance:
         for start in range(0, len(passes), ranks.world_size):
             turn = passes[start : start + ranks.world_size]
-            for cell, scores in zip(turn, ranks.on_each(functools.partial(take_own, turn, advance)), strict=False):
-                _record(run, cell, scores, out)
+            outcomes = filter(None, ranks.on_each(functools.partial(take_own, turn, advance)))
+            for cell, outcome in zip(turn, outcomes, strict=True):
+                _record(run, cell, outcome, out)
             if out:
                 ranks.on_first(lambda: folder.save(out, run))
 
@@ -77,6 +89,7 @@ def robustness(
     metrics: Mapping[str, Metric] | None = None,
     y_channel: bool | None = None,
     crop_border: int | None = None,
+    memory_cache_gb: float | None = None,
     progress: bool = True,
     **loader_options: Any,
 ) -> Robustness:
@@ -87,7 +100,9 @@ def robustness(
         shards: What a loader takes.
         out: A folder for the JSON, the table and the plot. A run that was interrupted there carries on.
         name: The run's name in tables and plots. The default is the folder's, or else the model's class.
-        distortions: Held-out ones are scored if named, but never count towards mPC.
+        distortions: The names of the distortions to score. The default is the 15 that mPC is the mean over. The four
+            held-out ones are scored only if named, as in `gs.DISTORTIONS + gs.HELD_OUT_DISTORTIONS`, because they
+            need OpenCV and run slowly, on the CPU. They get a mean of their own, and never count towards mPC.
         severities: Values from 1 to 5.
         backend: "imagecorruptions" runs that library itself.
         at: The size at which images are distorted, as in `GSES`. The default is "working", and for classifiers
@@ -97,12 +112,15 @@ def robustness(
         metrics: For restorers: more metrics by name, each a function of one restored image and its target.
         y_channel: For restorers: PSNR and SSIM are of YCbCr's Y alone, as in super-resolution papers.
         crop_border: For restorers: how many pixels to leave out at each edge. Those papers take the scale.
+        memory_cache_gb: How much of its device's memory each rank may fill with decoded images, so that an image is
+            decoded once for all passes. The default is half of what is free for this rank, and 0 keeps none.
         progress: Show a progress bar on rank 0.
         loader_options: For the task's loader, such as `batch_size`, `size`, `labels`, `output` and `degrade`.
     """
     if not isinstance(name, str | None):
         raise OptionError(f"name must be text, not {name!r}")
     place, shown = None if out is None else options.path("out", out), options.flag("progress", progress)
+    keeper, weigh = Keeper(memory_cache_gb), functools.cache(resamples)
     grid = Distort(distortions=distortions, severities=severities)
     if len(names := [each for each in grid.distortions if isinstance(each, str)]) < len(grid.distortions):
         raise OptionError("gs.robustness takes only names. For your own, call gs.score with augment=[gs.Corrupt(...)]")
@@ -127,12 +145,14 @@ def robustness(
         session.check_ranks_agree(identity(run) | {"out is given": place is not None})
         if place and (earlier := ranks.on_first(lambda: folder.prepare(place, run))):
             run = msgspec.structs.replace(earlier, name=name or earlier.name)
+        if run.missing and not run.classes:
+            run.classes = scorer.classes()
 
-        def score(cell: Pass, advance: Progress) -> Scores:
+        def score(cell: Pass, advance: Progress) -> Outcome:
             # The clean images are resized as the distorted ones are.
             corrupt = Corrupt(*cell, backend=backend, at=at) if cell else Distort(p=0, mode="replace", at=at)
             with models.seeded(settings["seed"], models.device_of(network)):
-                return scorer.score(corrupt, Ranks(), advance)
+                return scorer.score(corrupt, Ranks(), advance, weigh, keeper)
 
         _complete(run, score, ranks, place, count, shown)
     return run

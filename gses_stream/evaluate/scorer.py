@@ -1,15 +1,20 @@
 """What the tasks share: one pass of a model over the shards, under one distortion or none."""
 
+import statistics
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from gses_stream.errors import OptionError
 from gses_stream.evaluate import yolo
+from gses_stream.evaluate.keeping import Keeper
 from gses_stream.evaluate.likeness import LABELS
 from gses_stream.evaluate.ranks import Ranks
+from gses_stream.evaluate.resampling import Weigh, as_they_are
 from gses_stream.evaluate.scored import Scores
 from gses_stream.loaders.base import Loader
 from gses_stream.loaders.framing import WORKING_SIDE
@@ -19,6 +24,15 @@ from gses_stream.store.mixture import Mixture
 from gses_stream.store.opening import Shards
 
 Predict = Callable[[Any, Any], Any]  # takes the model and a loader's batch
+
+
+class Outcome(NamedTuple):
+    """Of one pass."""
+
+    scores: Scores
+    images: int
+    resampled: NDArray[np.float64]  # a row for each metric
+    by_class: NDArray[np.float64]  # of the first metric, with NaN for a class that has nothing to find
 
 
 def check_finite(values: torch.Tensor, source: str) -> None:
@@ -80,20 +94,38 @@ class Scorer(ABC):
         with self.open(None) as loader:
             return dict(loader.state_dict()["settings"]) | described | {LABELS: self._data.label_fingerprint}
 
-    def score(self, corrupt: Distort | None, ranks: Ranks, advance: Progress) -> Scores:
-        """The ranks share the pass, and all get its scores."""
+    def score(
+        self,
+        corrupt: Distort | None,
+        ranks: Ranks,
+        advance: Progress,
+        weigh: Weigh = as_they_are,
+        keeper: Keeper | None = None,
+    ) -> Outcome:
+        """The ranks share the pass, and all get its scores. Resamples need one rank, which has the stored order."""
 
         def batches(loader: Loader[Any]) -> Iterator[Any]:
-            for batch in loader:
+            for batch in loader._only_pass(keeper.cache_for(loader.device) if keeper else None):
                 yield batch
+                if keeper:
+                    keeper.note_model_has_run(loader.device)
                 advance(len(loader.last_samples))
 
         def own_findings() -> list[Any]:
             with self.open(corrupt, ranks.rank, ranks.world_size) as loader:
                 return self._findings(loader, batches(loader))
 
-        findings = [each for share in ranks.on_each(own_findings) for each in share]
-        return dict(zip(self.metrics(), self._values(findings), strict=True))
+        return self._outcome([each for share in ranks.on_each(own_findings) for each in share], weigh)
+
+    def _means(self, values: NDArray[np.float64], weigh: Weigh, by_class: NDArray[np.float64]) -> Outcome:
+        """For metrics that are means over the images. `values` has a row for each image."""
+        scores = dict(zip(self.metrics(), map(statistics.fmean, values.T.tolist()), strict=True))
+        sums = [np.einsum("i,ir->r", column, weigh(len(values))[:, 1:]) for column in values.T]
+        return Outcome(scores, len(values), np.array(sums) / len(values), by_class)
+
+    def classes(self) -> list[str]:
+        """The names for an outcome's `by_class`."""
+        return []
 
     @abstractmethod
     def metrics(self) -> list[str]: ...
@@ -103,5 +135,4 @@ class Scorer(ABC):
         """Plain values, which can be joined to those of other images in any order."""
 
     @abstractmethod
-    def _values(self, findings: list[Any]) -> list[float]:
-        """A value for each of `metrics`."""
+    def _outcome(self, findings: list[Any], weigh: Weigh) -> Outcome: ...

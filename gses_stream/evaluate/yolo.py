@@ -1,5 +1,6 @@
 """What is known of Ultralytics' models. That library is imported only to run one of them."""
 
+import copy
 import math
 import sys
 from typing import Any
@@ -45,13 +46,25 @@ def input_size(model: Any, size: options.Size | None) -> options.Size:
     return math.ceil(trained / stride) * stride if size is None else size
 
 
-def detect(model: Any, batch: dict[str, Any]) -> list[torch.Tensor]:
-    """Its own `predict` would fuse its layers for good, and keep only confident boxes."""
+def _layout(device: torch.device) -> torch.memory_format:
+    return torch.channels_last if device.type == "cpu" else torch.contiguous_format
+
+
+def for_inference(model: Any) -> Any:
+    """A copy of its network with the batch norms fused, as in its own validation, which does that for good."""
+    network = copy.deepcopy(model.model).fuse(verbose=False).eval()
+    return network.to(memory_format=_layout(next(network.parameters()).device))
+
+
+def detect(network: Any, batch: dict[str, Any]) -> list[torch.Tensor]:
+    """A YOLO's own `predict` would keep only confident boxes."""
+    import torchvision  # noqa: F401  (without it, Ultralytics takes an NMS that is 20 times as slow)
     from ultralytics.utils.nms import non_max_suppression
 
-    network, images = model.model, batch["img"]
-    output = network(images.to(next(network.parameters()).dtype) / (1 if images.is_floating_point() else 255))
-    shape = {"nc": len(model.names), "end2end": getattr(network, "end2end", False)}
+    images, weight = batch["img"], next(network.parameters())
+    scaled = images.contiguous(memory_format=_layout(weight.device)).to(weight.dtype)
+    output = network(scaled if images.is_floating_point() else scaled / 255)
+    shape = {"nc": len(network.names), "end2end": getattr(network, "end2end", False)}
     while isinstance(output, tuple | list):
         output = output[0]
     # With a time limit, a busy machine would lose the batch's later images.

@@ -123,7 +123,7 @@ class Loader(Passes, Generic[AnySample]):
         self._feed: Feed[AnySample] | None = None
         self._fed: tuple[options.Size | None, int] | None = None  # its size and batch size
         self._divided_for: tuple[environment.Place, int] | None = None
-        self._fetched_before, self._is_preview = 0, False
+        self._fetched_before, self._is_preview, self._has_one_pass = 0, False, False
         self._current_timeline(relied_on=False)
         self._fields = settled(wanted, data, self._plan.subset)
         self.fields = tuple(each.name for each in wanted)
@@ -324,7 +324,7 @@ class Loader(Passes, Generic[AnySample]):
         spec = dataclasses.replace(self._spec(), size=leg.size, fields=self._fields, is_preview=self._is_preview)
         trials.check_working_size(spec)
         parts = leg.share, self.device, self.num_threads, self._bad, self._read_ahead, self._mixing_stops
-        weakref.finalize(self, (feed := Feed(spec, *parts, self._cache)).stop)
+        weakref.finalize(self, (feed := Feed(spec, *parts, self._cache, self._has_one_pass)).stop)
         return feed
 
     def _next_batch(self) -> Any:
@@ -341,6 +341,11 @@ class Loader(Passes, Generic[AnySample]):
             self.close()  # the position stands, so the next pass starts from this batch
             raise
         return batch
+
+    def _only_pass(self, cache: MemoryCache | None) -> Iterator[Any]:
+        """For a loader that is then dropped, so it reads nothing ahead for a next pass. The cache outlasts it."""
+        vars(self).update(_cache=cache, _has_one_pass=True)
+        return iter(self)
 
     def _twin(self) -> Self:
         """At the same position. It opens the shards by itself, since closing a pipeline interrupts its downloads."""

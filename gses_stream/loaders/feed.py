@@ -57,9 +57,10 @@ class Feed(Generic[AnySample]):
         read_ahead: "ReadAhead | None",
         mixing_stops: int | None,
         cache: MemoryCache | None,
+        has_one_pass: bool = False,
     ) -> None:
         self._spec, self._data, self._share, self._bad, self._read_ahead = spec, spec.data, share, bad, read_ahead
-        self._mixing_stops, self._cache = mixing_stops, cache
+        self._mixing_stops, self._cache, self._has_one_pass = mixing_stops, cache, has_one_pass
         self._spec_in = functools.lru_cache(maxsize=1)(spec.in_epoch)
         samples = _SAMPLES_ON_A_GPU if target.type == "cuda" else _SAMPLES_A_THREAD * threads
         if spec.transforms or (target.type == "cpu" and not read_ahead):
@@ -111,6 +112,8 @@ class Feed(Generic[AnySample]):
                     step_bytes = max(step_bytes, job.size // job.step_count)
                     yield job
                 self._data.release_index()
+                if ends_epoch and self._has_one_pass:
+                    return
                 steps, kept = [], KeptImages() if ends_epoch else kept
 
     def _sound_jobs(self, device: Any, steps: list[Step], kept: KeptImages) -> Iterator[Job[AnySample]]:

@@ -8,11 +8,21 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
-from gses_stream import columns
+from gses_stream import columns, cores
 from gses_stream.columns import Integers, where
 from gses_stream.kernels.language import Array
 from gses_stream.kernels.launches import address_of
+from gses_stream.loaders import launchers
+
+
+def free_bytes(device: torch.device) -> int:
+    """This process's share of the device's free memory, if the node's other ranks want as much."""
+    ranks = launchers.launch().local_size
+    if device.type == "cuda":
+        return torch.cuda.mem_get_info(device)[0] // -(ranks // -torch.cuda.device_count())
+    return cores.free_memory() // ranks
 
 
 class _Slab(NamedTuple):
@@ -29,7 +39,7 @@ class MemoryCache:
     """
 
     def __init__(self, limit: int) -> None:
-        self._limit, self.bytes = limit, 0
+        self.limit, self.bytes = limit, 0
         self._places: dict[int, int] = {}
         self._slabs: list[_Slab] = []
         self.delivered = 0  # a `mark`
@@ -51,7 +61,7 @@ class MemoryCache:
 
     def reserve(self, names: Integers, sizes: Integers, allocate: Callable[[int], Array]) -> Integers:
         """Where to put each of these missing images. 0 stands for a repeat, and for one that has no room."""
-        places, room = np.zeros(len(names), np.int64), self._limit - self.bytes
+        places, room = np.zeros(len(names), np.int64), self.limit - self.bytes
         if len(rows := where(sizes <= room)):
             rows = rows[columns.distinct(names[rows])[0]]
             rows = rows[sizes[rows].cumsum() <= room]

@@ -139,7 +139,7 @@ def test_the_default_is_the_papers_table(greys, tmp_path, capsys, device):
     assert saved["rPC"] == run.rpc == {"top-1": pytest.approx(mean / 100)}
     assert gs.Robustness.load(tmp_path / "run") == run
     assert (tmp_path / "run/robustness.md").read_text() == str(run)
-    assert ["mPC", f"{mean:.2f}"] in [line.replace("|", "").split() for line in str(run).splitlines()]
+    assert ["mPC", f"{mean:.2f}"] in [line.replace("|", "").split()[:2] for line in str(run).splitlines()]
     assert Image.open(tmp_path / "run/robustness.png").width > 1000
     assert "Scoring" in capsys.readouterr().err
 
@@ -228,7 +228,7 @@ def test_two_runs_are_compared_and_their_names_stay_text(greys, tmp_path):
     second = gs.robustness(Lightness(0.7), greys, **FOUR_CELLS)
     header, _, clean, *_ = first.table(second).splitlines()[2:]
     assert header.split(" | ")[1] == r"\_a\|\$\\nope\$ \<b\>\\n\\x1b\[0m"
-    assert clean.replace("|", "").split() == ["clean", "100.00", "75.00", "-25.00"]
+    assert [clean.split("|")[place].strip() for place in (1, 2, 4, 6)] == ["clean", "100.00", "75.00", "-25.00"]
     with matplotlib.rc_context({"svg.fonttype": "none"}):
         first.plot(tmp_path / "both.svg", second)
     texts = [text.strip().split(":")[0] for text in ElementTree.parse(tmp_path / "both.svg").getroot().itertext()]
