@@ -10,6 +10,7 @@ from scipy import special
 
 from gses_stream import options
 from gses_stream.degradations.step import Drawn, Occasional, Values, Work, chance_of
+from gses_stream.distortions.depth import DEEPER
 from gses_stream.distortions.tables import midpoints
 from gses_stream.kernels.draws import high_half, normal, random_bits
 from gses_stream.kernels.language import (
@@ -37,7 +38,6 @@ from gses_stream.render.images import Images
 _QUANTILE_BITS = 11
 _GAUSSIAN, _POISSON_8, _POISSON_16 = range(3)
 _MOST_PHOTONS = 10_000
-_DEEPER = 257  # 65535 / 255
 
 
 @helper
@@ -62,8 +62,8 @@ def _noise(value: float, counts: Words, photons: float, bits: int, law: int) -> 
         noise = normal(high_half(bits))
     elif law == _POISSON_16:
         word = i32(min(max(value * f32(65535) + f32(0.5), f32(0)), f32(65535)))
-        rest = _count(counts, i32(256 + word % _DEEPER), u32(bits << u32(_QUANTILE_BITS)))
-        noise = (_count(counts, i32(word // _DEEPER), bits) + rest) / photons - f32(word) * f32(1 / 65535)
+        rest = _count(counts, i32(256 + word % DEEPER), u32(bits << u32(_QUANTILE_BITS)))
+        noise = (_count(counts, i32(word // DEEPER), bits) + rest) / photons - f32(word) * f32(1 / 65535)
     else:
         level = i32(nearest_level(value * f32(255)))
         noise = _count(counts, level, bits) / photons - f32(level) * f32(1 / 255)
@@ -106,7 +106,7 @@ def add_noise(
 
 def _photon_counts(photons: float, is_deep: bool) -> NDArray[np.uint16]:
     """Equally likely ones for each 8-bit level, and then for each rest of a 16-bit one."""
-    shares = np.append(np.arange(256) / 255, np.arange(_DEEPER * is_deep) / 65535)
+    shares = np.append(np.arange(256) / 255, np.arange(DEEPER * is_deep) / 65535)
     at_most = special.pdtr(np.arange(int(photons + 6 * photons**0.5) + 8), shares[:, None] * photons)
     return np.array([row.searchsorted(midpoints(2**_QUANTILE_BITS)) for row in at_most], np.uint16)
 

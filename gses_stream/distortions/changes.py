@@ -18,6 +18,7 @@ from gses_stream.distortions.ready import (
     ready_normals,
     second_start,
     shuffled,
+    with_deep_noise,
     with_noise,
 )
 from gses_stream.distortions.record import Distortion, Frame, Group
@@ -32,7 +33,6 @@ from gses_stream.kernels.language import (
     as_element,
     at,
     helper,
-    i32,
     lanes,
     rows,
     u16,
@@ -43,7 +43,6 @@ from gses_stream.kernels.pixels import word_sum
 UNCHANGED = -1
 _CHANCES = 2**13
 _CHANCE_BITS = 15
-_DEEPER = 257  # 65535 / 255
 
 
 def _ready_chances() -> NDArray[np.uint16]:
@@ -61,14 +60,6 @@ def _is_selected(first_chance: int, second_chance: int, threshold: int) -> bool:
 @helper
 def _smoothed_byte(drawn: int, first_normal: int, second_normal: int, gain: int) -> int:
     return with_noise(drawn, first_normal, second_normal, gain, 1)
-
-
-@helper
-def _smoothed_word(drawn: int, first_normal: int, second_normal: int, gain: int) -> int:
-    """The noise counts 8-bit levels at either depth."""
-    level = i32(i32(drawn) // _DEEPER)
-    noise = i32(_smoothed_byte(level, first_normal, second_normal, gain)) - level
-    return u16(min(i32(drawn) + noise * _DEEPER, 255 * _DEEPER))
 
 
 @Kernel
@@ -98,7 +89,7 @@ def select_and_smooth(
             if peak == 255:
                 noisy = as_element(drawn, _smoothed_byte(values[j], first_normal[j], second_normal[j], gain))
             else:
-                noisy = as_element(drawn, _smoothed_word(values[j], first_normal[j], second_normal[j], gain))
+                noisy = as_element(drawn, with_deep_noise(values[j], first_normal[j], second_normal[j], gain))
             values[j] = as_element(drawn, original ^ ((original ^ noisy) & selected))
 
 
@@ -151,7 +142,7 @@ class Changes(NamedTuple):
                 own, key = columns[:, start : start + count], own_keys[start : start + count]
                 values, key = (own[:, 0].tolist(), int(key[0])) if count == 1 else (list(own), key)
                 within = Frame(values[6], values[7], Window(*values[8:12]), Window(*values[12:])) if frame else None
-                yield distortion, Group._make([*values[:6], key, within])
+                yield distortion, Group._make([*values[:6], key, within, whole.levels])
             start += count
 
     def draw(
@@ -163,10 +154,12 @@ class Changes(NamedTuple):
         width: Column,
         chain: Column,
         within: Frame | None = None,
+        levels: type = np.uint8,
     ) -> None:
         """Distorts every value. None of the images may be `UNCHANGED`."""
         key = keys.derive(self.key, keys.Use.VERSION) if self.kde else self.key
-        for distortion, group in self._groups(Group(out, image, height, width, chain, self.severity, key, within)):
+        whole = Group(out, image, height, width, chain, self.severity, key, within, levels)
+        for distortion, group in self._groups(whole):
             add = distortion.sample if self.kde else distortion.version or distortion.sample
             add(launches, group)  # type: ignore[misc]
         if isinstance(chain, np.ndarray):

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
+from gses_stream.distortions.depth import floor_value
 from gses_stream.distortions.record import Distortion, Group, by_severity, reads_whole
 from gses_stream.distortions.tables import Doubles, as_levels, fixed_uniform, quantiles, uniform
 from gses_stream.kernels.draws import random_bits
@@ -15,6 +16,7 @@ from gses_stream.kernels.language import (
     FloatScratch,
     Kernel,
     Key,
+    Levels,
     at,
     barrier,
     f32,
@@ -25,7 +27,7 @@ from gses_stream.kernels.language import (
     u32,
 )
 from gses_stream.kernels.launches import Column, Launches
-from gses_stream.kernels.pixels import floor_level, lerp
+from gses_stream.kernels.pixels import lerp
 from gses_stream.kernels.totals import totals
 
 _STRENGTH_AND_DECAY = by_severity(((1.5, 2.0), (2.0, 2.0), (2.5, 1.7), (2.5, 1.5), (3.0, 1.4)))
@@ -75,8 +77,14 @@ def _octaves(group: Group) -> Column:
     return np.frexp(np.maximum(group.height, group.width) - 1)[1]
 
 
+def _strength(group: Group) -> Column:
+    """For a fog whose heights run to 255, in the images' own values."""
+    return _STRENGTH_AND_DECAY[0, group.severity] * (np.iinfo(group.levels).max // 255)
+
+
 def _brightest(launches: Launches, group: Group) -> Column:
-    return totals(launches, group.chain, group.image, group.height, 3 * group.width, 3 * group.width, greatest=True)
+    layout = group.height, 3 * group.width, 3 * group.width
+    return totals(launches, group.chain, group.image, *layout, greatest=True, levels=group.levels)
 
 
 @helper
@@ -86,14 +94,14 @@ def _gain(brightest: Floats, strength: float) -> float:
 
 
 @helper
-def _fogged(level: int, fog: float, strength: float, gain: float) -> int:
-    return floor_level((f32(level) + strength * fog) * gain)
+def _fogged(out: Levels, level: int, fog: float, strength: float, gain: float) -> int:
+    return floor_value(out, (f32(level) + strength * fog) * gain)
 
 
 @Kernel
 def add_fog(
-    out: Bytes,
-    image: Bytes,
+    out: Levels,
+    image: Levels,
     height: int,
     width: int,
     stride: int,
@@ -118,19 +126,20 @@ def add_fog(
                 target[3 * x + channel] = cell[i32(bits >> u32(_QUANTILE_BITS * channel)) & (2**_QUANTILE_BITS - 1)]
         barrier()
         for j in lanes(3 * width):
-            target[j] = _fogged(source[j], f32(target[j]), strength, gain)
+            target[j] = _fogged(out, source[j], f32(target[j]), strength, gain)
 
 
 def sample(launches: Launches, group: Group) -> None:
-    strength, decay = _STRENGTH_AND_DECAY[:, group.severity]
+    strength, decay = _strength(group), _STRENGTH_AND_DECAY[1, group.severity]
     fog = _brightest(launches, group), strength, launches.constant(_heights, decay), _octaves(group)
-    launches.add(add_fog, group.chain, *group.shown_pixels, *group.frame.shown[:2], group.width, *fog, group.key)
+    kernel = add_fog.variant(group.levels)
+    launches.add(kernel, group.chain, *group.shown_pixels, *group.frame.shown[:2], group.width, *fog, group.key)
 
 
 @Kernel
 def add_fog_field(
-    out: Bytes,
-    image: Bytes,
+    out: Levels,
+    image: Levels,
     height: int,
     width: int,
     stride: int,
@@ -164,7 +173,7 @@ def add_fog_field(
         for x in lanes(width):
             thickness = fog[x]
             for channel in range(3):
-                target[3 * x + channel] = _fogged(source[3 * x + channel], thickness, strength, gain)
+                target[3 * x + channel] = _fogged(out, source[3 * x + channel], thickness, strength, gain)
 
 
 def _drawn_field(key: int, decay: float, side: int) -> list[NDArray[np.float32]]:
@@ -172,13 +181,14 @@ def _drawn_field(key: int, decay: float, side: int) -> list[NDArray[np.float32]]
 
 
 def version(launches: Launches, group: Group) -> None:
-    strength, decay = _STRENGTH_AND_DECAY[:, group.severity]
+    strength, decay = _strength(group), _STRENGTH_AND_DECAY[1, group.severity]
     covered = 2 ** np.maximum(_octaves(group), 1)  # a single point would have no range to scale
     side = np.minimum(covered, _LARGEST_SIDE)
     (field,) = launches.upload_each(_drawn_field, group.key, decay, side)
     fog = _brightest(launches, group), strength, field, side, side / covered
     top, left, _, width = group.frame.shown
-    launches.add(add_fog_field, group.chain, *group.shown_pixels, top, left, *fog, width + side + 1)
+    kernel = add_fog_field.variant(group.levels)
+    launches.add(kernel, group.chain, *group.shown_pixels, top, left, *fog, width + side + 1)
 
 
-FOG = Distortion("fog", sample, version, reads=reads_whole)
+FOG = Distortion("fog", sample, version, reads=reads_whole, takes_16_bits=True)

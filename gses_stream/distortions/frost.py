@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from gses_stream import keys
+from gses_stream.distortions.depth import floor_value, level_size
 from gses_stream.distortions.record import Distortion, Group, by_severity, reads_shown
 from gses_stream.distortions.tables import cached_for_recent_sizes, uniform
 from gses_stream.kernels.draws import high_half, low_half, random_bits
@@ -24,6 +25,7 @@ from gses_stream.kernels.language import (
     IntScratch,
     Kernel,
     Key,
+    Levels,
     LongScratch,
     at,
     barrier,
@@ -36,7 +38,7 @@ from gses_stream.kernels.language import (
     u32,
 )
 from gses_stream.kernels.launches import Launches
-from gses_stream.kernels.pixels import add_four, clear, floor_level, nearest_level
+from gses_stream.kernels.pixels import add_four, clear, nearest_level
 
 _IMAGE_AND_FROST_SHARE = by_severity(((1.0, 0.4), (0.8, 0.6), (0.7, 0.7), (0.65, 0.7), (0.6, 0.75)))
 _FILES = ("frost1.png", "frost2.png", "frost3.png", "frost4.jpg", "frost5.jpg", "frost6.jpg")
@@ -102,16 +104,17 @@ def _scaled(position: int, half_bits: int, crop_count: int, step: int) -> int:
 
 
 @helper
-def _blend_row(target: Bytes, source: Bytes, width: int, image_share: float, frost_share: float) -> None:
-    """`target` holds the frost, and then the blend."""
+def _blend_row(target: Levels, source: Levels, width: int, image_share: float, frost_share: float) -> None:
+    """`target` holds the frost in 8 bits, and then the blend."""
+    frost_gain = frost_share * f32(level_size(target))
     for j in lanes(3 * width):
-        target[j] = floor_level(image_share * f32(source[j]) + frost_share * f32(target[j]))
+        target[j] = floor_value(target, image_share * f32(source[j]) + frost_gain * f32(target[j]))
 
 
 @Kernel
 def add_frost(
-    out: Bytes,
-    image: Bytes,
+    out: Levels,
+    image: Levels,
     height: int,
     width: int,
     top: int,
@@ -154,7 +157,8 @@ def sample(launches: Launches, group: Group) -> None:
     height, width, _, shown = group.frame
     textures = launches.constant(_texels), *launches.upload_each(_crops, height, width)
     frost = *textures, *_IMAGE_AND_FROST_SHARE[:, group.severity], group.key
-    launches.add(add_frost, group.chain, *group.pixels, *shown[:2], width, *frost, 2 * _CROPS_A_ROW, group.width)
+    kernel = add_frost.variant(group.levels)
+    launches.add(kernel, group.chain, *group.pixels, *shown[:2], width, *frost, 2 * _CROPS_A_ROW, group.width)
 
 
 @functools.cache
@@ -174,8 +178,8 @@ def _cubic_taps(start: int, length: int, texels: int, enlarged: int) -> tuple[ND
 
 @Kernel
 def add_frost_crop(
-    out: Bytes,
-    image: Bytes,
+    out: Levels,
+    image: Levels,
     height: int,
     width: int,
     texture: Bytes,
@@ -229,7 +233,8 @@ def version(launches: Launches, group: Group) -> None:
     taps = launches.upload_each(_drawn_crop, texture, height, width, group.key, *shown)
     frost = launches.constant(_bordered, texture), *taps, *_IMAGE_AND_FROST_SHARE[:, group.severity]
     # A texture is only ever enlarged, so a row reads no more texels than it has pixels, and their taps.
-    launches.add(add_frost_crop, group.chain, *group.pixels, *frost, 3 * (group.width + 2 * _BORDER + 1))
+    kernel = add_frost_crop.variant(group.levels)
+    launches.add(kernel, group.chain, *group.pixels, *frost, 3 * (group.width + 2 * _BORDER + 1))
 
 
-FROST = Distortion("frost", sample, version, cost=10, reads=reads_shown)
+FROST = Distortion("frost", sample, version, cost=10, reads=reads_shown, takes_16_bits=True)

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
+from gses_stream.distortions.depth import DEEPER
 from gses_stream.distortions.tables import fixed_uniform, midpoints
 from gses_stream.kernels.draws import high_half, low_half, random_bits
 from gses_stream.kernels.language import (
@@ -35,6 +36,7 @@ _GAIN_A_LEVEL = 12
 _SIGMA = 2**16 / _GAIN_A_LEVEL
 _UNIT = 1 / _SIGMA
 _FRACTION_BITS = 4  # the most with which noise of 255 levels has 16 bits
+_DEEP_UNIT = DEEPER * _UNIT / (_GAIN_A_LEVEL << _FRACTION_BITS)
 
 
 def shuffled(quantiles: NDArray[Any], number: int = 0) -> NDArray[Any]:
@@ -71,6 +73,13 @@ def with_noise(level: int, first: int, second: int, gain: int, is_rounded: int) 
     zero = u16(gain >> 1)
     whole = u16(u16(max(value, zero) - zero) >> u16(_FRACTION_BITS))
     return u8(min(whole, u16(255)))
+
+
+@helper
+def with_deep_noise(value: int, first: int, second: int, gain: int) -> int:
+    """As `with_noise` for a 16-bit value, and always rounded."""
+    noise = f32(i32(i32(first) + i32(second) - 2 * _MIDDLE)) * (f32(gain) * f32(_DEEP_UNIT))
+    return u16(i32(min(max(f32(value) + noise + f32(0.5), f32(0)), f32(65535))))
 
 
 @helper

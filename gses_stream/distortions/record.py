@@ -25,7 +25,7 @@ class Frame(NamedTuple):
 
 
 class Group(NamedTuple):
-    """The images of a batch that get one distortion. They are contiguous uint8 HWC RGB, and so are their results."""
+    """The images of a batch that get one distortion. They are contiguous HWC RGB, and so are their results."""
 
     out: Column
     image: Column
@@ -35,6 +35,7 @@ class Group(NamedTuple):
     severity: Column
     key: Column
     within: Frame | None = None  # unless the images are whole. `image` is then its `held`, and `out` its `shown`.
+    levels: type = np.uint8  # or uint16, for a distortion that `takes_16_bits`
 
     @property
     def frame(self) -> Frame:
@@ -45,7 +46,7 @@ class Group(NamedTuple):
     def shown_pixels(self) -> tuple[Column, Column, Column, Column, Column]:
         """Like `pixels` for the shown windows, and then the image's stride."""
         _, _, held, shown = self.frame
-        corner = (shown.top - held.top) * self.width + shown.left - held.left
+        corner = ((shown.top - held.top) * self.width + shown.left - held.left) * np.dtype(self.levels).itemsize
         return self.out, self.image + 3 * corner, shown.height, shown.width, 3 * self.width
 
     @property
@@ -81,6 +82,7 @@ class Distortion(NamedTuple):
     reads: Reads | None = None
     is_linear: bool = False  # a gain on the image is the same gain on the result
     is_sparse: bool = False  # it sets some values to black or white, and leaves the others
+    takes_16_bits: bool = False  # if not, it is given an 8-bit copy of such an image
 
 
 def by_severity(values: Sequence[Any]) -> NDArray[Any]:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage, special
 
+from gses_stream.distortions.depth import floor_value, level_size
 from gses_stream.distortions.ready import RUN, shuffled
 from gses_stream.distortions.record import Distortion, Group, by_severity, reads_shown
 from gses_stream.distortions.streaks import in_groups, sum_one_streak
@@ -28,6 +29,8 @@ from gses_stream.kernels.language import (
     FloatScratch,
     Kernel,
     Key,
+    Levels,
+    as_element,
     at,
     barrier,
     f32,
@@ -35,10 +38,9 @@ from gses_stream.kernels.language import (
     i32,
     lanes,
     rows,
-    u8,
 )
 from gses_stream.kernels.launches import Column, Launches
-from gses_stream.kernels.pixels import clamp, floor_level, lerp, nearest_level
+from gses_stream.kernels.pixels import clamp, lerp, nearest_level
 
 
 class _Snowfall(NamedTuple):
@@ -91,28 +93,29 @@ def _flake_levels(severity: int) -> NDArray[np.uint8]:
 
 
 @helper
-def _whiten_row(out: Bytes, image: Bytes, y: int, width: int, image_share: float) -> None:
+def _whiten_row(out: Levels, image: Levels, y: int, width: int, image_share: float) -> None:
+    half = f32(127.5) * f32(level_size(out))
     for x in lanes(width):
         place = 3 * (y * width + x)
         red = f32(image[place])
         green = f32(image[place + 1])
         blue = f32(image[place + 2])
-        glare = (f32(0.299) * red + f32(0.587) * green + f32(0.114) * blue) * f32(1.5) + f32(127.5)
-        out[place] = floor_level(lerp(max(red, glare), red, image_share))
-        out[place + 1] = floor_level(lerp(max(green, glare), green, image_share))
-        out[place + 2] = floor_level(lerp(max(blue, glare), blue, image_share))
+        glare = (f32(0.299) * red + f32(0.587) * green + f32(0.114) * blue) * f32(1.5) + half
+        out[place] = floor_value(out, lerp(max(red, glare), red, image_share))
+        out[place + 1] = floor_value(out, lerp(max(green, glare), green, image_share))
+        out[place + 2] = floor_value(out, lerp(max(blue, glare), blue, image_share))
 
 
 @helper
-def _under_flakes(level: int, flakes: int) -> int:
+def _under_flakes(out: Levels, level: int, flakes: int) -> int:
     """The reference adds the layer twice, once upside down, and `flakes` is that sum."""
-    return u8(min(i32(level) + i32(flakes), 255))
+    return as_element(out, min(i32(level) + i32(flakes) * level_size(out), 255 * level_size(out)))
 
 
 @Kernel
 def add_snow(
-    out: Bytes,
-    image: Bytes,
+    out: Levels,
+    image: Levels,
     height: int,
     width: int,
     top: int,
@@ -135,13 +138,14 @@ def add_snow(
             turned = at(from_bottom, low_half(bits) % _QUANTILES + skipped)
             run = at(out, 3 * (width * y - left) + start + skipped)
             for j in lanes(min(3 * (left + width) - start, RUN) - skipped):
-                run[j] = _under_flakes(run[j], i32(upright[j]) + i32(turned[j]))
+                run[j] = _under_flakes(out, run[j], i32(upright[j]) + i32(turned[j]))
 
 
 def sample(launches: Launches, group: Group) -> None:
     flakes, share = launches.constant(_flake_levels, group.severity), _FALLS_BY_SEVERITY.image_share[group.severity]
     height, width, _, shown = group.frame
-    launches.add(add_snow, group.chain, *group.pixels, *shown[:2], height, width, share, flakes, group.key)
+    kernel = add_snow.variant(group.levels)
+    launches.add(kernel, group.chain, *group.pixels, *shown[:2], height, width, share, flakes, group.key)
 
 
 @Kernel
@@ -189,7 +193,7 @@ def scatter_flakes(
 
 @Kernel
 def add_snow_layer(
-    out: Bytes, image: Bytes, height: int, width: int, image_share: float, layer: Bytes, opposite: Bytes
+    out: Levels, image: Levels, height: int, width: int, image_share: float, layer: Bytes, opposite: Bytes
 ) -> None:
     for y in rows(height):
         _whiten_row(out, image, y, width, image_share)
@@ -197,7 +201,7 @@ def add_snow_layer(
             position = y * width + x
             flakes = i32(layer[position]) + i32(opposite[height * width - 1 - position])
             for channel in range(3):
-                out[3 * position + channel] = _under_flakes(out[3 * position + channel], flakes)
+                out[3 * position + channel] = _under_flakes(out, out[3 * position + channel], flakes)
 
 
 def _drawn_streak(severity: int, stride: int, key: int) -> list[NDArray[Any]]:
@@ -226,7 +230,7 @@ def version(launches: Launches, group: Group) -> None:
     if np.count_nonzero((top != shown.top) | (left != shown.left)):
         opposite = _layer(launches, group, shown._replace(top=top, left=left))
     share = _FALLS_BY_SEVERITY.image_share[group.severity]
-    launches.add(add_snow_layer, group.chain, *group.pixels, share, layer, opposite)
+    launches.add(add_snow_layer.variant(group.levels), group.chain, *group.pixels, share, layer, opposite)
 
 
-SNOW = Distortion("snow", sample, version, cost=5, reads=reads_shown)
+SNOW = Distortion("snow", sample, version, cost=5, reads=reads_shown, takes_16_bits=True)

@@ -1,7 +1,8 @@
 """Brightness and contrast."""
 
+from gses_stream.distortions.depth import floor_value, level_size
 from gses_stream.distortions.record import Distortion, Group, by_severity, reads_whole
-from gses_stream.kernels.language import Bytes, Floats, Kernel, at, f32, lanes, rows
+from gses_stream.kernels.language import Bytes, Floats, Kernel, Levels, at, f32, lanes, rows
 from gses_stream.kernels.launches import Launches
 from gses_stream.kernels.pixels import floor_level, lerp
 from gses_stream.kernels.totals import totals
@@ -11,7 +12,7 @@ _CONTRAST = by_severity((0.4, 0.3, 0.2, 0.1, 0.05))
 
 
 @Kernel
-def lift_value(out: Bytes, image: Bytes, height: int, width: int, lift: float) -> None:
+def lift_value(out: Levels, image: Levels, height: int, width: int, lift: float) -> None:
     """Raising HSV's value at fixed hue and saturation scales each channel's distance from the largest."""
     for y in rows(height):
         for x in lanes(width):
@@ -21,15 +22,15 @@ def lift_value(out: Bytes, image: Bytes, height: int, width: int, lift: float) -
             green = f32(source[1])
             blue = f32(source[2])
             value = max(red, green, blue)
-            lifted = min(value + lift, f32(255))
+            lifted = min(value + lift * f32(level_size(out)), f32(255 * level_size(out)))
             gain = lifted / max(value, f32(1))
-            target[0] = floor_level(lifted - (value - red) * gain)
-            target[1] = floor_level(lifted - (value - green) * gain)
-            target[2] = floor_level(lifted - (value - blue) * gain)
+            target[0] = floor_value(out, lifted - (value - red) * gain)
+            target[1] = floor_value(out, lifted - (value - green) * gain)
+            target[2] = floor_value(out, lifted - (value - blue) * gain)
 
 
 def _brighten(launches: Launches, group: Group) -> None:
-    launches.add(lift_value, group.chain, *group.pixels, _LIFT[group.severity])
+    launches.add(lift_value.variant(group.levels), group.chain, *group.pixels, _LIFT[group.severity])
 
 
 @Kernel
@@ -54,5 +55,5 @@ def _flatten(launches: Launches, group: Group) -> None:
     launches.add(pull_to_mean, group.chain, *group.shown_pixels, sums, pixels, _CONTRAST[group.severity])
 
 
-BRIGHTNESS = Distortion("brightness", _brighten, reach=0, cost=3)
+BRIGHTNESS = Distortion("brightness", _brighten, reach=0, cost=3, takes_16_bits=True)
 CONTRAST = Distortion("contrast", _flatten, cost=3, reads=reads_whole, is_linear=True)

@@ -70,14 +70,15 @@ def _placed(changes: Changes, frame: Frame) -> tuple[Changes, Changes, Frame]:
 
 
 def _through(launches: Launches, images: Images, changes: Changes, frame: Frame | None) -> Images:
+    """Of 16-bit images, either all the distortions take that depth or none does."""
     drawing, selecting, computed = _placed(changes, frame) if frame else (changes, changes, None)
     stretch = None
-    if images.levels is np.uint16:
+    if images.levels is np.uint16 and not changes.flags("takes_16_bits").all():
         stretch = Stretch.of(launches, images, changes.flags("is_linear"), changes.flags("is_sparse"))
-    shallow = stretch.shallow(launches, images) if stretch else (images := _packed(launches, images))
+    given = stretch.shallow(launches, images) if stretch else (images := _packed(launches, images))
     own = images.window(computed.shown.within(computed.held)) if computed else images
-    out = Images.temporary(launches, own.height, own.width, own.chain, np.uint8)
-    drawing.draw(launches, out.address, shallow.address, images.height, images.width, own.chain, computed)
+    out = Images.temporary(launches, own.height, own.width, own.chain, given.levels)
+    drawing.draw(launches, out.address, given.address, images.height, images.width, own.chain, computed, given.levels)
     out = stretch.deep(launches, out, own) if stretch else out
     if changes.kde:
         originals = _packed(launches, own).address
@@ -87,14 +88,22 @@ def _through(launches: Launches, images: Images, changes: Changes, frame: Frame 
     return out.window(frame.shown.within(computed.shown)) if frame and computed else out
 
 
+def _alike(changes: Changes, levels: type) -> list[Integers]:
+    """The rows that change, parted by the depth at which their distortions compute."""
+    chosen = where(changes.kind != UNCHANGED)
+    if levels is not np.uint16:
+        return [chosen]
+    is_deep = changes.flags("takes_16_bits")[chosen]
+    return [chosen[is_deep], chosen[~is_deep]]
+
+
 def distorted(launches: Launches, images: Images, stages: Sequence[Changes], frames: Sequence[Frame] = ()) -> Images:
     """With a context's frames, this takes what the context holds and gives its windows. Else the images are whole."""
-    for place, changes in enumerate(stages):
-        if not len(chosen := where(changes.kind != UNCHANGED)):
-            continue
+    groups = [(place, rows) for place, each in enumerate(stages) for rows in _alike(each, images.levels) if len(rows)]
+    for place, chosen in groups:
         own, frame = images.take(chosen), frames[place].take(chosen) if frames else None
         before = converted(launches, own, np.uint8) if own.levels is np.float32 else own
-        after = _through(launches, before, changes.take(chosen), frame)
+        after = _through(launches, before, stages[place].take(chosen), frame)
         if own.levels is np.float32:
             if frame:
                 own, before = (each.window(frame.shown.within(frame.held)) for each in (own, before))

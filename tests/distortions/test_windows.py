@@ -17,6 +17,7 @@ from gses_stream.render.images import Images, image_bytes
 
 FRAMED = [name for name in gs.DISTORTIONS if BY_NAME[name].reads]
 LINEAR = [name for name in gs.DISTORTIONS if BY_NAME[name].is_linear]
+DEEP = ["gaussian_noise", "shot_noise", "snow", "frost", "fog", "brightness"]
 EVERY_VALUE = Kde(1.0, 0.0)
 
 
@@ -94,14 +95,49 @@ def test_crops_that_share_a_key_are_selected_apart():
 
 
 @pytest.mark.parametrize("bits", [12, 16])
-@pytest.mark.parametrize("name", [name for name in gs.DISTORTIONS if name != "impulse_noise"])
-def test_no_distorted_value_depends_on_the_low_bits(photo, name, bits):
+@pytest.mark.parametrize("name", [name for name in gs.DISTORTIONS if name not in (*DEEP, "impulse_noise")])
+def test_no_value_that_is_computed_in_8_bits_depends_on_the_low_bits(photo, name, bits):
     step = (2**bits - 1) / 255 if name in LINEAR else 257
     levels = np.rint(deep(photo, bits) / step).clip(1, 254)
     offsets = np.random.default_rng(1).uniform(-0.4, 0.4, (2, *photo.shape))
     first, second = (through(each, [stage(name)]) for each in np.rint((levels + offsets) * step).astype(np.uint16))
     np.testing.assert_array_equal(first, second)
     np.testing.assert_array_equal(np.rint(first / step), through(levels.astype(np.uint8), [stage(name)]))
+
+
+@pytest.mark.parametrize("kde", [None, EVERY_VALUE])
+@pytest.mark.parametrize("name", DEEP)
+def test_16_bits_are_distorted_as_8_are_but_for_their_rounding(photo, name, kde):
+    shallow, result = (through(each, [stage(name, 3, kde)]) for each in (photo, 257 * photo.astype(np.uint16)))
+    assert np.abs(result / 257 - shallow - 0.5).max() <= 0.65
+
+
+@pytest.mark.parametrize("kde", [None, EVERY_VALUE])
+@pytest.mark.parametrize("name", DEEP)
+def test_detail_below_an_8_bit_level_survives(name, kde):
+    """Both values round to the level 10. The bright pixel gives fog the same peak in both images."""
+    images = np.full((2, 200, 200, 3), np.reshape([2450, 2690], (2, 1, 1, 1)), np.uint16)
+    images[:, 0, 0] = 4095
+    darker, lighter = (through(each, [stage(name, 1, kde)]).astype(int) for each in images)
+    slope = {"gaussian_noise": 0.69, "snow": 1.1, "fog": 4095 / (4095 + 1.5 * 65535)}.get(name, 1)  # noise is clipped
+    assert (lighter - darker).mean() == pytest.approx(240 * slope, rel=0.05)
+
+
+def test_noise_hides_the_low_bits_and_a_bandwidth_may_be_finer_than_an_8_bit_level():
+    flat = np.full((100, 100, 3), 30_000, np.uint16)
+    for kde in None, EVERY_VALUE:
+        assert len(np.unique(through(flat, [stage("gaussian_noise", 1, kde)]) % 257)) > 250
+    plain, smoothed = (through(flat, [stage("brightness", 1, Kde(1.0, width))]) for width in (0, 1 / 16))
+    noise = smoothed.astype(int) - plain
+    assert noise.std() == pytest.approx(257 / 16, rel=0.03) and abs(noise.mean()) < 0.5
+    assert len(np.unique(noise)) > 100
+
+
+def test_windows_of_one_batch_are_each_distorted_at_their_own_depth(photo):
+    image, names, window = deep(photo, 16), ["fog", "contrast", "snow", "frost"], Window(5, 37, 20, 24)
+    mixed = stage("fog", count=4)._replace(distortions=[BY_NAME[name] for name in names], kind=np.arange(4))
+    for row, result in enumerate(through(image, [mixed], [window] * 4)):
+        np.testing.assert_array_equal(result, through(image, [mixed.take([row])])[window.slices])
 
 
 @pytest.mark.parametrize("bits", [12, 16])

@@ -215,7 +215,8 @@ _DEGRADATIONS = {
     "sharpened-8": [gs.Sharpen()],
     "compressed-8": [gs.JPEG((1, 100))],
 }
-GAINS = {"photometric": 8, "distortion": 257}  # of a rounding level, by later steps or by a change of depth
+# Of a rounding level, by later steps or by a change of depth.
+GAINS = {"photometric": 8, "distortion": 257, "deep": 257}
 
 
 class _Toned(gs.TrivialAugment):
@@ -265,6 +266,11 @@ def _workloads():
     yield "windows-gses-8", functools.partial(windowed, framed, Kde(0.75, 1.0))
     yield "windows-versions-8", functools.partial(windowed, (*framed[:4], "contrast"), None)
     yield "windows-16", functools.partial(windowed, ("pixelate", "impulse_noise"), Kde(0.5, 1.0), levels=np.uint16)
+    for name in gs.DISTORTIONS:
+        if BY_NAME[name].takes_16_bits:
+            yield f"deep-gses-{name}-16", functools.partial(changed, name, Kde(0.75, 1.0), levels=np.uint16)
+        if BY_NAME[name].takes_16_bits and BY_NAME[name].version:
+            yield f"deep-version-{name}-16", functools.partial(changed, name, None, levels=np.uint16)
     yield "distortion-16", functools.partial(changed, "pixelate", Kde(0.5, 1.0), levels=np.uint16)
     for dtype in np.uint8, np.int32, np.float32:
         yield f"masks-{dtype.__name__}", functools.partial(masks, dtype)

@@ -1,0 +1,17 @@
+"""For the kernels that compute at an image's own depth, 8 bits or 16. Their constants count levels of 255 at either."""
+
+from gses_stream.kernels.language import Levels, as_element, f32, helper, i32
+
+DEEPER = 257  # 65535 / 255
+
+
+@helper
+def level_size(image: Levels) -> int:
+    """How many of its values make a level of 255. The compiler knows the answer."""
+    return DEEPER if i32(as_element(image, i32(256))) != 0 else 1
+
+
+@helper
+def floor_value(out: Levels, value: float) -> int:
+    """As `floor_level`, at the depth of `out`."""
+    return as_element(out, i32(min(max(value + f32(0.001), f32(0)), f32(255 * level_size(out)))))
