@@ -147,14 +147,18 @@ class Filter(Occasional, ABC):
 
 @dataclass(frozen=True)
 class Blur(Filter):
-    """Blurs with a kernel that falls with q, the squared distance from its centre in sigmas.
+    """Blurs the input with one of Real-ESRGAN's kernels. Past its edges, the image is mirrored.
 
     Args:
-        sigma: In pixels, or a range of those.
-        anisotropic: The chance of a second sigma from that range, across the first, and of a random angle.
-        shape: "gaussian" is exp(-q / 2), "generalised" exp(-q ** beta / 2), and "plateau" 1 / (1 + q ** beta).
-        beta: A range. If it has 1 inside it, either side of 1 is as likely. The default is Real-ESRGAN's.
-        size: The kernel's side, which is odd, or a range of those. The default holds three sigmas, and is at least 21.
+        sigma: The kernel's width in pixels, which for a Gaussian is its standard deviation, or a range to draw from.
+        anisotropic: The chance that the kernel is an ellipse at a random angle. Its two axes then each draw a sigma, so
+            `sigma` must be a range.
+        shape: How the kernel falls with q, the squared distance from its centre in sigmas. "gaussian" is
+            `exp(-q / 2)`, "generalised" is `exp(-q ** beta / 2)`, and "plateau" is `1 / (1 + q ** beta)`.
+        beta: The exponent of the last two shapes, or a range to draw from. If 1 lies inside the range, values below and
+            above 1 are equally likely. The default is Real-ESRGAN's: (0.5, 4) for "generalised", (1, 2) for "plateau".
+        size: The kernel's side in pixels, which is odd and at most 101, or a range to draw from. The default reaches
+            three sigmas from the centre, and is at least 21.
         p: The chance that an image is blurred.
     """
 
@@ -209,9 +213,12 @@ class Blur(Filter):
 
 @dataclass(frozen=True)
 class Sinc(Filter):
-    """An ideal circular low-pass filter, cut off at the kernel's sides, which rings and overshoots.
+    """Applies an ideal circular low-pass filter, which leaves ringing and overshoot beside edges.
 
-    `cutoff` is in radians a pixel, up to pi, or a range of those. `size` is 21 by default, and `p` is as for `Blur`.
+    Args:
+        cutoff: The highest frequency that passes, in radians a pixel, or a range to draw from. It is at most pi.
+        size: The kernel's side in pixels, which is odd and at most 101, or a range to draw from. The default is 21.
+        p: The chance that an image is filtered.
     """
 
     cutoff: tuple[float, float] | float = (np.pi / 3, np.pi)

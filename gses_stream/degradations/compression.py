@@ -22,7 +22,14 @@ _MARGIN = 4  # a pixel takes chroma from its neighbours, and libjpeg treats any 
 
 @dataclass(frozen=True)
 class JPEG(Occasional):
-    """libjpeg's round trip with 4:2:0 chroma, at a `quality` from 1 to 100 or a range of those, with the chance `p`."""
+    """Compresses the input as a JPEG and decodes it again, as libjpeg does with 4:2:0 chroma subsampling.
+
+    JPEG has 8 bits, so this step clips and rounds its input to those.
+
+    Args:
+        quality: libjpeg's quality, a whole number from 1 to 100, or a range to draw from.
+        p: The chance that an image is compressed.
+    """
 
     cost: ClassVar[int] = 8
 

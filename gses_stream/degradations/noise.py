@@ -141,12 +141,14 @@ class Noise(Occasional, ABC):
 
 @dataclass(frozen=True)
 class GaussianNoise(Noise):
-    """Adds white Gaussian noise. A grey image gets the same noise in all its channels.
+    """Adds white Gaussian noise to the input.
 
     Args:
-        sigma: In levels of 255 at any depth, or a range of those.
-        grey: The chance that a coloured image gets grey noise too.
-        clip: Whether to clip the result to [0, 1]. If not, it reaches the batch unclipped and unrounded.
+        sigma: The noise's standard deviation, or a range to draw from. It is on the scale of 0 to 255, also for 16-bit
+            images.
+        grey: The chance that a colour image gets the same noise in all three channels. A grey image always does.
+        clip: Clip the result to [0, 1]. Otherwise the noise reaches the batch unclipped and unrounded, unless `JPEG` or
+            clipped noise follows.
         p: The chance that an image gets the noise.
     """
 
@@ -165,13 +167,15 @@ class GaussianNoise(Noise):
 
 @dataclass(frozen=True)
 class PoissonNoise(Noise):
-    """Adds the noise of counting photons.
+    """Adds shot noise to the input: the noise of counting photons, which grows with the brightness.
 
     Args:
-        photons: The mean count at white.
-        gain: A factor on the noise, or a range of those.
-
-    The rest is as for `GaussianNoise`.
+        photons: The mean number of photons that white stands for, from 0.1 to 10,000. Fewer photons give more noise.
+        gain: A factor on the noise, or a range to draw from.
+        grey: The chance that a colour image gets the same noise in all three channels. A grey image always does.
+        clip: Clip the result to [0, 1]. Otherwise the noise reaches the batch unclipped and unrounded, unless `JPEG` or
+            clipped noise follows.
+        p: The chance that an image gets the noise.
     """
 
     photons: float = 256

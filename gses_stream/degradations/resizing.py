@@ -42,7 +42,13 @@ class Resampling(Degradation, ABC):
 
 @dataclass(frozen=True)
 class Downscale(Resampling):
-    """MATLAB's bicubic `imresize` by 1 / `scale`, which made the standard super-resolution datasets."""
+    """Makes the input smaller as MATLAB's bicubic `imresize` does, which made the standard super-resolution datasets.
+
+    It gives Set5's published inputs at x2, x3 and x4, to the last level.
+
+    Args:
+        scale: The whole number by which the height and the width are divided, from 1 to 64.
+    """
 
     scale: int
 
@@ -67,11 +73,12 @@ class Downscale(Resampling):
 
 @dataclass(frozen=True)
 class Rescale(Resampling):
-    """Resizes as torch's `interpolate` does, without antialiasing.
+    """Resizes the input as torch's `interpolate` does, without antialiasing.
 
     Args:
-        factor: The new sides, as a share of the clean image's, or a range of those.
-        interpolation: "area", "bilinear" or "bicubic", or several, which are all as likely.
+        factor: The new sides as a share of the clean image's sides, whatever size earlier steps left. It is a number
+            from 0.001 to 4, or a range to draw from.
+        interpolation: "area", "bilinear" or "bicubic". Given several, each image draws one, and all are equally likely.
     """
 
     factor: tuple[float, float] | float

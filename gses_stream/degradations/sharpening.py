@@ -114,11 +114,11 @@ def add_detail(
 
 @dataclass(frozen=True, kw_only=True)
 class Sharpen(Degradation):
-    """Real-ESRGAN's unsharp mask.
+    """Sharpens the input with Real-ESRGAN's unsharp mask, which strengthens detail where there is much of it nearby.
 
     Args:
-        amount: How much of the detail is added.
-        target: Whether the target is sharpened too. Then the step must be the first.
+        amount: How much of the detail is added, from 0 to 10. The detail is the image minus a blurred copy of it.
+        target: Sharpen the target too. The step must then be the first of `degrade`, and not within a `OneOf`.
     """
 
     cost: ClassVar[int] = 60

@@ -330,7 +330,7 @@ def _restoration_cases():
         "gses": restoration(gs.GSES(**each_distortion), data={"pairs": 4}, size=12, batch_size=8),
         "gses-tiles": restoration(gs.GSES(**each_distortion), data={"tiles": 5}, **fifteen),
         "gses-blended": restoration(gs.GSES(), *everything, data="pairs-x2", batches=3),
-        # Distortions have 8 bits, so their rounding level is 257 of these.
+        # Some distortions have 8 bits, so their rounding level is 257 of these.
         "gses-16": restoration(gs.GSES(**each_distortion), data="pairs-16", rare_levels=257, **deep),
         "distort": restoration(gs.Distort(**each_distortion), data={"tiles": 5}, **fifteen),
         "distortions": restoration(gs.Flip(), data={"classes": 3}, distortions=gs.DISTORTIONS, **fifteen),
