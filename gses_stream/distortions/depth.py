@@ -1,5 +1,7 @@
 """For the kernels that compute at an image's own depth, 8 bits or 16. Their constants count levels of 255 at either."""
 
+from typing import Any
+
 from gses_stream.kernels.language import Levels, as_element, f32, helper, i32
 
 DEEPER = 257  # 65535 / 255
@@ -12,6 +14,6 @@ def level_size(image: Levels) -> int:
 
 
 @helper
-def floor_value(out: Levels, value: float) -> int:
+def floor_value(out: Levels, value: float) -> Any:
     """As `floor_level`, at the depth of `out`."""
     return as_element(out, i32(min(max(value + f32(0.001), f32(0)), f32(255 * level_size(out)))))

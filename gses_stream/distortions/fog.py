@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -94,7 +95,7 @@ def _gain(brightest: Floats, strength: float) -> float:
 
 
 @helper
-def _fogged(out: Levels, level: int, fog: float, strength: float, gain: float) -> int:
+def _fogged(out: Levels, level: int, fog: float, strength: float, gain: float) -> Any:
     return floor_value(out, (f32(level) + strength * fog) * gain)
 
 

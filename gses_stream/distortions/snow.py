@@ -107,7 +107,7 @@ def _whiten_row(out: Levels, image: Levels, y: int, width: int, image_share: flo
 
 
 @helper
-def _under_flakes(out: Levels, level: int, flakes: int) -> int:
+def _under_flakes(out: Levels, level: int, flakes: int) -> Any:
     """The reference adds the layer twice, once upside down, and `flakes` is that sum."""
     return as_element(out, min(i32(level) + i32(flakes) * level_size(out), 255 * level_size(out)))
 

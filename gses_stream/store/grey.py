@@ -45,4 +45,4 @@ def is_grey_file(file: Content) -> bool:
 
 
 def are_grey_tiles(tiff: Content) -> bool:
-    return not decoding.has_colour(imagecodecs.tiff_decode(tiff))
+    return not decoding.has_colour(imagecodecs.tiff_decode(tiff.tobytes()))
