@@ -1,6 +1,6 @@
 """Train one small network on CIFAR-10 with each augmentation, and test it under `imagecorruptions`.
 
-    python tools/reproduce_cifar.py cifar10 runs/cifar --steps 960 2880 --seeds 0 1
+    python tools/reproduce_cifar.py cifar10 runs/cifar --steps 960 --seeds 0 1 2
 
 The first folder holds {train,test}/<class>/<image>. Finished runs are kept in the second, and are not run again.
 docs/reproductions.md has the method and the results.
@@ -19,6 +19,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from PIL import Image
+from spread import mean_and_deviation
 from torch import nn
 
 import gses_stream as gs
@@ -26,6 +27,7 @@ import gses_stream as gs
 BATCH_SIZE = 128
 SHIFT = 2
 CELLS = list(itertools.product(gs.DISTORTIONS, range(1, 6)))
+TESTED = [*CELLS, *itertools.product(gs.HELD_OUT_DISTORTIONS, range(1, 6))]
 GSES = gs.GSES()
 VERSION_COUNT = 100
 ARMS: dict[str, list[Any]] = {
@@ -69,11 +71,11 @@ def shards_of(samples: Any, classes: list[str], out: Path) -> Path:
 
 
 def corrupted_once(shards: Path) -> tuple[torch.Tensor, torch.Tensor]:
-    """The clean test images and those of each cell, as uint8 [76, N, 3, 32, 32], and their labels."""
-    cache = shards.with_suffix(".pt")
+    """The clean test images and those of each cell, as uint8 [96, N, 3, 32, 32], and their labels."""
+    cache = shards.with_suffix(f".{len(TESTED)}-cells.pt")
     if not cache.exists():
         passes = []
-        for augment in [[], *([gs.Corrupt(*cell, backend="imagecorruptions")] for cell in CELLS)]:
+        for augment in [[], *([gs.Corrupt(*cell, backend="imagecorruptions")] for cell in TESTED)]:
             with gs.ClassificationLoader(shards, batch_size=50, train=False, augment=augment, device="cpu") as loader:
                 images, labels = map(torch.cat, zip(*loader, strict=True))
             passes.append((images * 255).round().to(torch.uint8))
@@ -125,10 +127,12 @@ def accuracies(model: nn.Module, passes: torch.Tensor, labels: torch.Tensor) -> 
 
 
 def summary(runs: list[list[float]]) -> str:
-    """The mean over the seeds, and each seed's own figure."""
-    impulse = 1 + CELLS.index(("impulse_noise", 3))
-    columns = zip(*((run[0], statistics.mean(run[1:]), run[impulse]) for run in runs), strict=True)
-    return " | ".join(f"{statistics.mean(each):.1f} ({', '.join(f'{x:.1f}' for x in each)})" for each in columns)
+    impulse = CELLS.index(("impulse_noise", 3))
+    rows = (
+        (clean, statistics.mean(cells[: len(CELLS)]), statistics.mean(cells[len(CELLS) :]), cells[impulse])
+        for clean, *cells in runs
+    )
+    return " | ".join(map(mean_and_deviation, zip(*rows, strict=True)))
 
 
 def main() -> None:
@@ -136,7 +140,7 @@ def main() -> None:
     parser.add_argument("cifar", type=Path)
     parser.add_argument("out", type=Path)
     parser.add_argument("--steps", type=int, nargs="+", default=[960])
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--arms", nargs="+", choices=ARMS, default=list(ARMS))
     parser.add_argument("--train-images", type=int, default=10_000)
     parser.add_argument("--test-images", type=int, default=1000)
@@ -148,7 +152,8 @@ def main() -> None:
     test = corrupted_once(store(test_images, out=given.out / f"test-{len(test_images)}"))
 
     def run(arm: str, steps: int, seed: int) -> list[float]:
-        path = given.out / f"{arm}-{len(originals)}-{len(test_images)}-width{given.width}-steps{steps}-seed{seed}.json"
+        data = f"{len(originals)}-{len(test_images)}x{len(TESTED)}"
+        path = given.out / f"{arm}-{data}-width{given.width}-steps{steps}-seed{seed}.json"
         if not path.exists():
             if arm == "literal":
                 shards = store(literal_samples(originals, seed), out=given.out / f"literal-{len(originals)}-{seed}")
@@ -158,7 +163,7 @@ def main() -> None:
         scores: list[float] = json.loads(path.read_text())
         return scores
 
-    print("| Steps | Arm | Clean | Mean of the 75 | Impulse noise, severity 3 |\n|---|---|---|---|---|")
+    print("| Steps | Arm | Clean | mPC | Held out | Impulse noise, severity 3 |\n|---|---|---|---|---|---|")
     for steps, arm in itertools.product(given.steps, given.arms):
         print(f"| {steps} | {arm} | {summary([run(arm, steps, seed) for seed in given.seeds])} |", flush=True)
 
