@@ -10,11 +10,12 @@ import argparse
 import contextlib
 import functools
 import io
+import itertools
 import json
 import math
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -25,10 +26,12 @@ from pycocotools.coco import COCO
 from torch.nn.parallel import DistributedDataParallel
 
 import gses_stream as gs
+from gses_stream.evaluate.saved.runs import WEIGHTS, Detector
 from gses_stream.labels.truth import completed
 from gses_stream.trainers.scores import CocoScores
 from gses_stream.trainers.torchvision import adapt, evaluate
 
+EPOCHS = 12
 WARM_UP_STEPS = 500
 
 
@@ -44,11 +47,14 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--from-scratch", action="store_true", help="don't download ImageNet weights for the backbone")
     parser.add_argument("--policy", choices=("hflip", "multiscale", "lsj", "ssd", "ssdlite"), help="default: flips")
     parser.add_argument("--sigmas", type=float, nargs="+", help="one for each keypoint; default: the shards' or COCO's")
-    parser.add_argument("--epochs", type=int, default=12)
+    length = parser.add_mutually_exclusive_group()
+    length.add_argument("--epochs", type=int, help=f"default: {EPOCHS}; --augment makes an epoch longer")
+    length.add_argument("--steps", type=int, help="an exact total, for comparing one --augment with another")
     parser.add_argument("--batch-size", type=int, default=4, help="on each rank")
     parser.add_argument("--lr", type=float, help="default: 0.02 for every 16 images of the global batch")
-    parser.add_argument("--p", type=float, default=0.5, help="GSES's ratio; 0 turns it off")
-    parser.add_argument("--tau", type=float, default=0.75)
+    parser.add_argument("--augment", choices=("gses", "distort", "none"), default="gses", help="how to distort images")
+    parser.add_argument("--p", type=float, help="distorted samples as a share of the images (default: 0.5)")
+    parser.add_argument("--tau", type=float, help="the share of the pixels that GSES replaces (default: 0.75)")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--out", type=Path, default=Path("runs/coco"), help="a new folder for the weights and scores")
     parser.add_argument("--resume", action="store_true", help="carry on from the checkpoint in --out, if it has one")
@@ -58,9 +64,23 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("--sigmas is for Keypoint R-CNN")
     if given.policy == "multiscale" and given.model.startswith("ssd"):
         parser.error("SSD resizes every image to one size, which would undo --policy multiscale")
-    if given.epochs < 1 or given.save_every < 0:
-        parser.error("--epochs must be at least 1, and --save-every at least 0")
+    if any(each is not None and each < 1 for each in (given.epochs, given.steps)) or given.save_every < 0:
+        parser.error("--epochs and --steps must be at least 1, and --save-every at least 0")
+    if (given.tau is not None and given.augment != "gses") or (given.p is not None and given.augment == "none"):
+        parser.error("--tau is for --augment gses, and --p for gses or distort")
     return given
+
+
+def distorting(arguments: argparse.Namespace) -> list[gs.Operator]:
+    given = {name: value for name in ("p", "tau") if (value := vars(arguments)[name]) is not None}
+    return [] if arguments.augment == "none" else [{"gses": gs.GSES, "distort": gs.Distort}[arguments.augment](**given)]
+
+
+def schedule(loader: gs.DetectionLoader, arguments: argparse.Namespace) -> tuple[int, int]:
+    """The steps of the warm-up, and of the whole run. With --steps, neither depends on an epoch's length."""
+    if arguments.steps:
+        return min(WARM_UP_STEPS, math.ceil(arguments.steps / EPOCHS)), arguments.steps
+    return min(WARM_UP_STEPS, len(loader)), (arguments.epochs or EPOCHS) * len(loader)
 
 
 def steps_done(loader: gs.DetectionLoader) -> int:
@@ -71,17 +91,18 @@ def steps_done(loader: gs.DetectionLoader) -> int:
 def train_epoch(
     model: torch.nn.Module,
     loader: gs.DetectionLoader,
+    batches: Iterator[Any],
     optimizer: torch.optim.Optimizer,
     arguments: argparse.Namespace,
     save_checkpoint: Callable[[], None],
 ) -> float:
-    """The mean loss of the steps that were left in the epoch."""
+    """The mean loss of the steps that were left in the epoch, or in the run if that ends first."""
     peak_rate = 0.02 * loader.batch_size * loader.world_size / 16 if arguments.lr is None else arguments.lr
-    warm_up, steps = min(WARM_UP_STEPS, len(loader)), arguments.epochs * len(loader)
+    warm_up, steps = schedule(loader, arguments)
     epoch, first = loader.epoch, steps_done(loader)
     model.train()
     total = torch.zeros((), device=loader.device)
-    for step, (images, targets) in enumerate(loader, first):
+    for step, (images, targets) in enumerate(itertools.islice(batches, steps - first), first):
         # SSDLite's batch norm needs two images, and an epoch's last batch may have one.
         if len(images) == 1 and arguments.model.startswith("ssdlite"):
             images, targets = images * 2, targets * 2
@@ -94,7 +115,8 @@ def train_epoch(
         optimizer.step()
         total += loss.detach()
         # An epoch's last step is saved only once it has been scored.
-        if arguments.save_every and (step + 1) % arguments.save_every == 0 and loader.epoch == epoch:
+        is_last = loader.epoch != epoch or step + 1 == steps
+        if arguments.save_every and (step + 1) % arguments.save_every == 0 and not is_last:
             save_checkpoint()
     return total.item() / (step + 1 - first)
 
@@ -121,7 +143,7 @@ def main(arguments: argparse.Namespace) -> None:
     masks, keypoints = arguments.model.startswith("mask"), arguments.model.startswith("keypoint")
     loader = functools.partial(gs.DetectionLoader, batch_size=arguments.batch_size, masks=masks, keypoints=keypoints)
     recipe = gs.recipes.torchvision(arguments.policy) if arguments.policy else [gs.Flip()]
-    train = loader(arguments.train, augment=[gs.GSES(p=arguments.p, tau=arguments.tau), *recipe], seed=arguments.seed)
+    train = loader(arguments.train, augment=[*distorting(arguments), *recipe], seed=arguments.seed)
     val = loader(arguments.val, train=False)
     stored = val.ground_truth()
     truth = read_ground_truth(arguments.annotations) if arguments.annotations else stored
@@ -141,11 +163,9 @@ def main(arguments: argparse.Namespace) -> None:
     gs.launch().join("nccl" if on_gpu else "gloo")
 
     torch.manual_seed(arguments.seed)
-    backbone = None if arguments.from_scratch else "DEFAULT"
-    heads = {"num_classes": len(train.classes) + 1}
-    if keypoints:
-        heads["num_keypoints"] = len(CocoScores(val, keypoint_sigmas=arguments.sigmas).keypoint_sigmas)
-    detector = adapt(torchvision.models.get_model(arguments.model, weights_backbone=backbone, **heads), train, val)
+    points = len(CocoScores(val, keypoint_sigmas=arguments.sigmas).keypoint_sigmas) if keypoints else None
+    described = Detector(arguments.model, train.classes, arguments.from_scratch, points)
+    detector = adapt(described.build(len(train.classes)), train, val)
     model = detector.to(train.device)
     if dist.is_initialized():
         model = DistributedDataParallel(detector)
@@ -154,20 +174,24 @@ def main(arguments: argparse.Namespace) -> None:
     if resumes:
         for name, state in torch.load(checkpoint, map_location="cpu").items():
             parts[name].load_state_dict(state)
+    if train.rank == 0:
+        described.save(arguments.out)
 
     def save_checkpoint() -> None:
         if train.rank == 0:
             save({name: part.state_dict() for name, part in parts.items()}, checkpoint)
 
-    for epoch in range(train.epoch + 1, arguments.epochs + 1):
-        start = time.perf_counter()
-        loss = train_epoch(model, train, optimizer, arguments, save_checkpoint)
+    while steps_done(train) < schedule(train, arguments)[1]:
+        epoch, start = train.epoch + 1, time.perf_counter()
+        batches = iter(train)  # held until the checkpoint, since a pass that is dropped after one batch is undone
+        loss = train_epoch(model, train, batches, optimizer, arguments, save_checkpoint)
         seconds = round(time.perf_counter() - start, 1)
         scores = evaluate(model, val, keypoint_sigmas=arguments.sigmas, truth=truth)
         if train.rank == 0:
-            save(detector.state_dict(), arguments.out / "model.pt")
+            save(detector.state_dict(), arguments.out / WEIGHTS)
             shares = {name: value / 100 for name, value in scores.items()}
-            line = json.dumps({"epoch": epoch, "loss": round(loss, 4), "seconds": seconds} | shares)
+            progress = {"epoch": epoch, "steps": steps_done(train), "loss": round(loss, 4), "seconds": seconds}
+            line = json.dumps(progress | shares)
             print(line, flush=True)
             with log.open("a") as file:
                 print(line, file=file)

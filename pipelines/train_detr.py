@@ -23,6 +23,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("train", type=Path, help="the training shards")
     parser.add_argument("val", type=Path, help="the validation shards")
     parser.add_argument("--model", default="facebook/detr-resnet-50", help="a name on the Hub, or a folder")
+    parser.add_argument("--augment", choices=("gses", "distort", "none"), default="gses", help="how to distort images")
     parser.add_argument("--epochs", type=int, default=10)
     parser.add_argument("--batch-size", type=int, default=4, help="on each rank")
     parser.add_argument("--lr", type=float, default=5e-5)
@@ -37,7 +38,9 @@ def main(given: argparse.Namespace) -> None:
     is_detr = AutoConfig.from_pretrained(given.model).model_type == "detr"
     form: Literal["detr", "rt-detr"] = "detr" if is_detr else "rt-detr"
     recipe = gs.recipes.detr if is_detr else gs.recipes.rt_detr
-    train = gs.DetectionLoader(given.train, batch_size=given.batch_size, augment=[gs.GSES(), *recipe()], format=form)
+    distorting: dict[str, list[gs.Operator]] = {"gses": [gs.GSES()], "distort": [gs.Distort()], "none": []}
+    augment = [*distorting[given.augment], *recipe()]
+    train = gs.DetectionLoader(given.train, batch_size=given.batch_size, augment=augment, format=form)
     val = gs.DetectionLoader(
         given.val, batch_size=given.batch_size, augment=recipe(train=False), format=form, train=False
     )

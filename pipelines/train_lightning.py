@@ -13,12 +13,12 @@ from typing import Any
 
 import lightning
 import torch
-import torchvision
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
 from lightning.pytorch.plugins.environments import TorchElasticEnvironment
 
 import gses_stream as gs
+from gses_stream.evaluate.saved import runs
 from gses_stream.options import parse_size
 from gses_stream.trainers.lightning import DataModule, LogCocoScores
 from gses_stream.trainers.torchvision import adapt
@@ -60,6 +60,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--model", default="fasterrcnn_resnet50_fpn", help="a Faster R-CNN, RetinaNet or FCOS")
     parser.add_argument("--from-scratch", action="store_true", help="don't download ImageNet weights for the backbone")
     parser.add_argument("--size", type=parse_size, default=640, help="a side, or HEIGHTxWIDTH")
+    parser.add_argument("--augment", choices=("gses", "distort", "none"), default="gses", help="how to distort images")
     parser.add_argument("--epochs", type=int, default=12)
     parser.add_argument("--batch-size", type=int, default=4, help="on each rank")
     parser.add_argument("--lr", type=float, default=1e-4)
@@ -69,9 +70,10 @@ def parse_arguments() -> argparse.Namespace:
 
 def main(given: argparse.Namespace) -> None:
     loader = partial(gs.DetectionLoader, batch_size=given.batch_size, size=given.size)
-    train, val = loader(given.train, augment=[gs.GSES(), gs.Flip()]), loader(given.val, train=False)
-    backbone = None if given.from_scratch else "DEFAULT"
-    model = torchvision.models.get_model(given.model, weights_backbone=backbone, num_classes=len(train.classes) + 1)
+    distorting: dict[str, list[gs.Operator]] = {"gses": [gs.GSES()], "distort": [gs.Distort()], "none": []}
+    train, val = loader(given.train, augment=[*distorting[given.augment], gs.Flip()]), loader(given.val, train=False)
+    described = runs.Detector(given.model, train.classes, given.from_scratch, size=given.size)
+    model = described.build(len(train.classes))
     if model.transform.fixed_size:
         sys.exit(f"{given.model} resizes every image to one size, which would undo --size; use train_coco.py for it")
     best = ModelCheckpoint(given.out, "best", monitor="val_mAP", mode="max", enable_version_counter=False)
@@ -88,6 +90,9 @@ def main(given: argparse.Namespace) -> None:
         DataModule(train, val),
         ckpt_path=checkpoint if checkpoint.exists() else None,
     )
+    if trainer.is_global_zero:  # in the form that `gses-stream robustness` loads
+        torch.save(model.state_dict(), given.out / runs.WEIGHTS)
+        described.save(given.out)
 
 
 if __name__ == "__main__":

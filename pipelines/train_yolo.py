@@ -23,6 +23,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("val", type=Path, help="the validation shards")
     parser.add_argument("settings", nargs="*", metavar="NAME=VALUE")
     parser.add_argument("--model", default="yolo11n.pt", help="weights, or a YAML to start from scratch")
+    parser.add_argument("--augment", choices=("gses", "distort", "none"), default="gses", help="how to distort images")
     given = parser.parse_intermixed_args()
     if not all("=" in each for each in given.settings):
         parser.error("a setting has the form NAME=VALUE")
@@ -35,8 +36,9 @@ def parse_arguments() -> argparse.Namespace:
 
 def main(given: argparse.Namespace) -> None:
     settings = {name: yaml.safe_load(value) for name, value in (each.split("=", 1) for each in given.settings)}
+    distorting: dict[str, list[gs.Operator]] = {"gses": [gs.GSES()], "distort": [gs.Distort()], "none": []}
     model = YOLO(given.model)
-    model.train(trainer=trainer_for(model, given.train, given.val, augment=[gs.GSES()]), **settings)
+    model.train(trainer=trainer_for(model, given.train, given.val, augment=distorting[given.augment]), **settings)
 
 
 if __name__ == "__main__":

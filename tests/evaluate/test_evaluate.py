@@ -3,9 +3,7 @@
 import contextlib
 import io
 import json
-import runpy
 import sys
-from pathlib import Path
 from types import SimpleNamespace
 from xml.etree import ElementTree
 
@@ -314,21 +312,6 @@ def detector(num_classes):
     anchors = torchvision.models.detection.anchor_utils.AnchorGenerator(((16,),), ((1.0,),))
     options = {"anchor_generator": anchors, "score_thresh": 0, "min_size": 48, "max_size": 96}
     return torchvision.models.detection.RetinaNet(backbone, num_classes, **options)
-
-
-def test_the_scoring_program_compares_checkpoints(scenes, tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    for name in "plain", "gses":
-        Path(name).mkdir()
-        torch.save(detector(4).state_dict(), f"{name}/model.pt")
-    monkeypatch.setattr(torchvision.models, "get_model", lambda _, weights_backbone, num_classes: detector(num_classes))
-    options = ["--distortions=fog", "--severities=2", "--plot=both.pdf"]
-    monkeypatch.setattr(sys, "argv", ["score_coco.py", str(scenes.shards), "plain", "gses", *options])
-    runpy.run_path(str(Path(__file__).parents[2] / "pipelines/score_coco.py"), run_name="__main__")
-    plain, gses = (gs.Robustness.load(f"{name}/robustness-native") for name in ("plain", "gses"))
-    assert plain.settings["weights"] != gses.settings["weights"]
-    assert plain.table(gses) in capsys.readouterr().out
-    assert Path("both.pdf").read_bytes().startswith(b"%PDF")
 
 
 def test_a_torchvision_detector_is_scored_and_another_numbering_refused(scenes):

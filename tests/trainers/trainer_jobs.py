@@ -17,6 +17,7 @@ import torch.distributed as dist
 import trainer_runs as runs
 
 import gses_stream as gs
+from gses_stream.cli.main import main as command
 
 
 def refusal(work, *others):
@@ -236,9 +237,9 @@ def launched(shards, out):
     for launcher in ("srun", "mpirun"):
         with under(launcher):
             report[launcher] = runs.run_torchvision(shards, out / launcher, "retinanet", 2).as_json()
-    with under("srun"), runs.watched_detectors(runs.Seen()):
-        options = ["--model=retinanet", "--distortions=contrast", "--severities=1"]
-        report["table"] = runs.run_program("score_coco.py", shards, out / "srun", *options)
+    with under("srun"), runs.watched_detectors(runs.Seen()), contextlib.redirect_stdout(table := io.StringIO()):
+        assert command(["robustness", str(out / "srun"), str(shards), "--distortions=contrast", "--severities=1"]) == 0
+    report["table"] = table.getvalue()
     with under("mpirun"), runs.watched_detectors(seen := runs.Seen()):
         runs.run_program("train_lightning.py", *both, "--model=retinanet", "--size=64", "--epochs=1", f"--out={out}")
     report["lightning"] = seen.as_json()
