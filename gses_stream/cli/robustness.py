@@ -25,8 +25,11 @@ _DESPITE = re.compile(r"despite=(\[('[\w .]+'(, )?)+\])$")
 _PHRASES = {
     "labels=gs.Labels(rename=...)": "--rename OLD=NEW",
     "labels=gs.Labels(classes=...)": "--classes",
+    "labels= is for": "--classes and --rename are for",
     "call gs.robustness again": "run its command again",
     "so predict= or a setting within the model has changed": "so a setting within the model has changed",
+    "pass predict=, a function of the model and the batch that returns images like the targets": "it must restore "
+    "images like the targets, at the scale of the shards or of --scale",
     "degrade=": "--scale",
 }
 

@@ -77,7 +77,8 @@ def scoring(
     data, convention = open_shards(shards, loader_options.get("remote"), adds_to_pairs=True), Convention()
     if not isinstance(model, torch.nn.Module):
         saved = loading.prepared(model, data, loader_options, matches_classes=not predict)
-        model, task, predict = saved.network, task or saved.task, predict or saved.predict
+        task = options.choice("task for this model", task or saved.task, [saved.task])  # type: ignore[assignment]
+        model, predict = saved.network, predict or saved.predict
         loader_options, convention = saved.options, saved.convention
     yolo.check_weights(model)
     network, measures = models.unwrapped(model), _completed(measures, convention)

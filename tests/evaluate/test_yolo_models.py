@@ -64,7 +64,31 @@ def score_yolo(name, task):
     run = gs.robustness(model, shards, out=name, **ONE_CELL)
     assert run.settings["size"] == 64 and run.clean["mAP"] > 99, run
     assert gs.robustness(model, shards, out=name, **ONE_CELL) == run  # so the weights are as they were
+    assert gs.robustness(path, shards, out=name, **ONE_CELL) == run
     return model, shards
+
+
+def score_classifier():
+    """On shards that order the classes otherwise, from a file whose name Ultralytics would change and then fetch."""
+    from ultralytics.nn.tasks import ClassificationModel
+
+    torch.manual_seed(0)
+    blocks = np.random.default_rng(0).integers(0, 256, (12, 2, 4, 3), np.uint8)
+    images, fresh = blocks.repeat(16, 1).repeat(16, 2), ClassificationModel("yolo11n-cls.yaml", nc=3, verbose=False)
+    for module in fresh.modules():
+        if isinstance(module, nn.BatchNorm2d):
+            module.momentum = 1
+    fresh(torch.from_numpy(images[:, :, 16:48]).permute(0, 3, 1, 2) / 255)
+    fresh.names = dict(enumerate("abc"))
+    torch.save({"model": fresh, "train_args": {"imgsz": 32, "task": "classify"}}, "cls.pt")
+    results = YOLO("cls.pt").predict([each[..., ::-1] for each in images], device="cpu", verbose=False)
+    assert len(set(labels := [2 - each.probs.top1 for each in results])) > 1
+    examples = (gs.Example(image, label=label) for image, label in zip(images, labels, strict=True))
+    gs.write_shards(examples, "cba", classes=list("cba"))
+    assert gs.score(Path("cls.pt").rename("yolov5n.pt"), "cba", progress=False)["top-1"] == 100
+    Path("damaged.pt").write_text("no pickle")
+    with pytest.raises(gs.DataError, match=r"damaged\.pt cannot be loaded as an Ultralytics checkpoint"):
+        gs.score("damaged.pt", "cba")
 
 
 if __name__ == "__main__":
@@ -72,6 +96,7 @@ if __name__ == "__main__":
 
     started = []
     YOLO.train = lambda *arguments, **options: started.append(arguments)
+    score_classifier()
     score_yolo("yolo26n-seg", "segment")
     model, shards = score_yolo("yolo11n", "detect")
     for holder in model, nn.Sequential(model):

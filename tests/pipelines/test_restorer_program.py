@@ -34,11 +34,14 @@ def test_super_resolution_from_clean_images_gets_the_fields_scores(photo, tmp_pa
     gs.write_shards(map(gs.Example, tiles), clean := tmp_path / "clean")
     gs.write_shards([gs.Example(shrunk(each, 2).astype("uint8"), clean=each) for each in tiles], tmp_path / "pairs")
 
+    usual = {"degrade": [gs.Downscale(2)], "y_channel": True, "crop_border": 2}
+
     def run(train, val, *arguments):
         options = ["--steps=3", "--size=24", "--channels=4", f"--out={tmp_path / train}-run", *arguments]
         monkeypatch.setattr(sys, "argv", ["program", str(tmp_path / train), str(tmp_path / val), *options])
         network = runpy.run_path(str(PROGRAM), run_name="__main__")["UNet"](4, 2)
         network.load_state_dict(torch.load(tmp_path / f"{train}-run/model.pt"))
+        assert gs.score(tmp_path / f"{train}-run", clean) == gs.score(network, clean, **usual)
         return network, json.loads((tmp_path / f"{train}-run/scores.json").read_text())
 
     with pytest.raises(SystemExit, match="pass a --scale"):
@@ -46,6 +49,6 @@ def test_super_resolution_from_clean_images_gets_the_fields_scores(photo, tmp_pa
     with pytest.raises(SystemExit, match="has the scale 2, not 3"):
         run("pairs", "clean", "--scale=3")
     for network, scores in run("clean", "clean", "--scale=2"), run("pairs", "clean"):
-        expected = gs.score(network, clean, degrade=[gs.Downscale(2)], y_channel=True, crop_border=2)
+        expected = gs.score(network, clean, **usual)
         assert [scores["psnr"], scores["ssim"]] == pytest.approx([*expected.values()], abs=1e-3)
         assert scores["convention"] == "on the Y channel, with a 2-pixel border cut off"

@@ -123,6 +123,8 @@ def test_it_trains_on_a_loaders_batches_and_validates_as_gs_score_does(shards, w
     score = gs.score(whole.model.net_g, shards / "shards", y_channel=True, crop_border=4)
     assert whole.model.metric_results["psnr"] == pytest.approx(score["PSNR"], abs=1e-4)
     assert len(list(whole.folder.glob("experiments/run/visualization/*/*_4.png"))) == 3
+    saved = gs.score(whole.folder / "experiments/run", shards / "shards")
+    assert saved == pytest.approx(score) and saved.convention == score.convention
 
 
 @pytest.mark.parametrize(("iteration", "mode"), [(1, None), (3, "cpu"), (5, "cuda"), (6, "cuda")])

@@ -1,5 +1,6 @@
 """The adapters for torchvision, Hugging Face and Lightning, in one process."""
 
+import contextlib
 import functools
 import json
 import math
@@ -172,12 +173,51 @@ def test_a_coco_head_is_kept_only_for_cocos_classes(tmp_path):
         (["--sigmas=0.1"], "for Keypoint R-CNN"),
         (["--model=ssd300_vgg16", "--policy=multiscale"], "would undo --policy"),
         (["--epochs=0"], "at least 1"),
+        (["--steps=0"], "at least 1"),
+        (["--steps=5", "--epochs=1"], "not allowed with"),
+        (["--augment=distort", "--tau=0.5"], "--tau is for"),
+        (["--augment=none", "--p=0.5"], "--p for gses or distort"),
     ],
 )
 def test_the_training_program_refuses_options_that_would_do_nothing(options, message, shards, capsys):
     with pytest.raises(SystemExit):
         runs.run_program("train_coco.py", shards, shards, "--from-scratch", *options)
     assert message in capsys.readouterr().err
+
+
+def steps_of(shards, out, *options, crash_at=None):
+    """Each step's images, and the learning rate that it had."""
+    seen, rates, step = runs.Seen(crash_at), [], torch.optim.SGD.step
+    options = "--model=retinanet_resnet50_fpn", f"--out={out}", "--save-every=1", "--resume", *options
+    with runs.watched_detectors(seen), pytest.MonkeyPatch.context() as patch, contextlib.suppress(runs.Crash):
+        patch.setattr(torch.optim.SGD, "step", lambda self: (rates.append(self.param_groups[0]["lr"]), step(self)))
+        patch.setattr(gs, "Distort", functools.partial(gs.Distort, distortions=["gaussian_noise"]))
+        runs.run_program("train_coco.py", shards, shards, *options)
+    return list(zip(seen.steps, rates, strict=True))
+
+
+def test_equal_steps_have_one_schedule_whatever_the_augmentation(shards, tmp_path):
+    taken = [
+        steps_of(shards, tmp_path / name, "--steps=13", f"--augment={name}") for name in ("none", "gses", "distort")
+    ]
+    (images, rates), *others = (zip(*each, strict=True) for each in taken)
+    assert len(rates) == 13 and rates[0] < rates[1] and rates[-1] < rates[1] / 50
+    assert all(its_rates == rates and its_images != images for its_images, its_rates in others)
+    assert taken[1] != taken[2]
+
+
+def test_a_run_of_exact_steps_resumes_and_its_folder_is_scored(shards, tmp_path):
+    total = f"--steps={STEPS + 1}"  # so its last epoch is one batch, as a peek is
+    whole = steps_of(shards, tmp_path / "whole", total)
+    assert steps_of(shards, tmp_path, total, crash_at=2) + steps_of(shards, tmp_path, total) == whole
+    (tmp_path / "model.json").unlink()  # as in a run of 0.5.0
+    with pytest.raises(gs.DataError, match="with --resume"):
+        gs.score(tmp_path, shards)
+    assert len(whole) == STEPS + 1 and not steps_of(shards, tmp_path, total)
+    lines = [*map(json.loads, (tmp_path / "scores.jsonl").read_text().splitlines())]
+    assert [(line["epoch"], line["steps"]) for line in lines] == [(1, STEPS), (2, STEPS + 1)]
+    with runs.watched_detectors(runs.Seen()):
+        assert gs.score(tmp_path, shards, batch_size=4)["mAP50"] == pytest.approx(100 * lines[-1]["mAP50"], abs=0.01)
 
 
 def test_keypoints_are_scored_by_the_tolerances_that_the_dataset_states(shards, tmp_path):
@@ -365,6 +405,8 @@ def test_the_detr_program_trains_and_carries_on(shards, tmp_path, monkeypatch):
         assert output.count("'eval_mAP'") == 1
     assert json.loads((tmp_path / "config.json").read_text())["id2label"] == {"0": "red", "1": "green"}
     assert (tmp_path / f"checkpoint-{2 * STEPS}").exists()
+    validated = float(re.search(r"'eval_mAP': '?([\d.e-]+)", output)[1])
+    assert gs.score(tmp_path, shards, batch_size=4)["mAP"] == pytest.approx(validated, abs=0.1)
     with pytest.raises(SystemExit, match="pass --lr 5e-05"):
         runs.run_program("train_detr.py", shards, shards, *options, "--lr=0.1")
 
@@ -457,6 +499,9 @@ def test_the_lightning_program_trains_and_carries_on(shards, tmp_path):
     assert len(set(seen.validated)) == IMAGES
     assert torch.load(tmp_path / "best.ckpt")["state_dict"]
     assert torch.load(tmp_path / "last.ckpt")["optimizer_states"][0]["param_groups"][0]["lr"] == 2e-4
+    with runs.watched_detectors(scored := runs.Seen()):
+        gs.score(tmp_path, shards)
+    assert scored.validated == seen.validated[-IMAGES:]
 
 
 def test_the_manuals_examples_run(shards, tmp_path, monkeypatch, capsys):

@@ -43,7 +43,8 @@ def matched(classes: Classes, wanted: Names, is_used: Callable[[int], bool]) -> 
     find, own = _finder(classes), classes.names
     found = {label: find(name) for label, name in wanted.items()}
     is_as_long = len(own) == len(wanted)
-    if not real_names(dict(own)) and not all(found.values()):
+    is_unnamed = not real_names(dict(own)) and all(name.endswith(str(label)) for label, name in own.items())
+    if is_unnamed and not all(found.values()):
         if not is_as_long:
             raise OptionError(
                 f"the model has {len(own)} classes without names, and the shards have {len(wanted)}. Save the model "

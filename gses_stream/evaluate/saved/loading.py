@@ -6,6 +6,7 @@ from pathlib import Path
 
 from gses_stream import options
 from gses_stream.errors import DataError, OptionError
+from gses_stream.evaluate import resizing
 from gses_stream.evaluate.saved import class_matching, hub, runs, ultralytics
 from gses_stream.evaluate.saved.model import Options, SavedModel
 from gses_stream.loaders import environment
@@ -41,8 +42,8 @@ def _from_folder(folder: Path, data: Mixture, given: Options) -> SavedModel:
         return runs.load_basicsr(folder, data, given)
     if (folder / runs.WEIGHTS).exists() or (folder / "last.ckpt").exists():
         raise DataError(
-            f"{folder} has weights, but no {runs.DESCRIPTION} that says which model they belong to. For a run from "
-            "before 0.6.0, the changelog shows how to add one"
+            f"{folder} has weights, but no {runs.DESCRIPTION} that says which model they belong to. Run its training "
+            "command again, with --resume for train_coco.py, or see the changelog of 0.6.0"
         )
     raise DataError(f"{folder} holds no finished model; {_KINDS}")
 
@@ -67,6 +68,8 @@ def _load(source: Source, data: Mixture, given: Options) -> SavedModel:
 def prepared(source: Source, data: Mixture, given: Options, matches_classes: bool) -> SavedModel:
     """The model on its device. With `matches_classes`, its `predict` answers in the loader's labels."""
     device = environment.device(given.get("device"))
+    if given.get("augment") is not None:  # it may be an iterator, and is read more than once
+        given = given | {"augment": resizing.operators(given)}
     saved = _load(source, data, given | {"device": device})
     if saved.task in _MODELS and saved.task != data.task:
         raise OptionError(f"{source} is {_MODELS[saved.task]}, and {data.place} holds {data.task} data")

@@ -84,6 +84,8 @@ def _detector(folder: Path, described: Detector, data: Mixture, given: Options) 
 
 def _degrading(folder: Path, scale: int, data: Mixture, given: Options) -> Options:
     """A model that enlarges is given clean images scaled down, as in its training."""
+    if "labels" in given:
+        raise OptionError(f"labels= is for detectors and classifiers, and the model in {folder} is a restorer")
     if data.task == "pairs" and data.scale != scale:
         raise OptionError(f"the model in {folder} has the scale {scale}, and {data.place} has {data.scale}")
     return ({"degrade": [Downscale(scale)]} if data.task != "pairs" and scale > 1 else {}) | given
