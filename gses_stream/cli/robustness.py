@@ -15,7 +15,7 @@ from gses_stream.errors import GsesError, OptionError, SetupError
 
 _PASSED_ON = (
     *("out", "name", "distortions", "severities", "backend", "at"),
-    *("size", "batch_size", "device", "seed", "y_channel", "crop_border"),
+    *("size", "batch_size", "device", "memory_cache_gb", "seed", "y_channel", "crop_border"),
 )
 _SCORING = (*_PASSED_ON, "no_held_out", "classes", "rename", "scale")
 _KEYWORD = "|".join([*_SCORING, "despite"])

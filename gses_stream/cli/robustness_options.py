@@ -46,6 +46,12 @@ def _add_scoring(group: Any) -> None:
     add("--rename", nargs="+", type=_renaming, metavar="OLD=NEW", help="give classes of the shards the model's names")
     add("--batch-size", type=int, metavar="N", help="default: 8 for a detector, 64 for a classifier, 1 for a restorer")
     add("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
+    add(
+        "--memory-cache-gb",
+        type=float,
+        metavar="GB",
+        help="memory for decoded images, on each rank's device (default: half of what is free)",
+    )
     add("--seed", type=int, help="decides the distortions' random draws (default: 0)")
 
 

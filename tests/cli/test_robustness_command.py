@@ -12,7 +12,7 @@ from gses_stream.cli.main import main
 from gses_stream.distortions import library
 
 FROZEN = Path(__file__).parents[1] / "frozen"
-MODEL, SHARDS = str(FROZEN / "0.6.0/restorer"), str(FROZEN / "0.2.1/shards/pairs-x2")
+MODEL, SHARDS = str(FROZEN / "0.6.0/restorer"), str(FROZEN / "0.2.1/shards/figures")
 SCORE = [MODEL, SHARDS, "--distortions", "contrast", "--severities", "2"]
 
 

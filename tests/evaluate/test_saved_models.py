@@ -18,7 +18,7 @@ from gses_stream.evaluate.saved import class_matching, hub, processors
 from gses_stream.evaluate.saved.model import Classes
 
 FROZEN = Path(__file__).parents[1] / "frozen"
-RUNS, PAIRS_X2 = FROZEN / "0.6.0", FROZEN / "0.2.1/shards/pairs-x2"
+RUNS, FIGURES = FROZEN / "0.6.0", FROZEN / "0.2.1/shards/figures"
 QUIET = {"progress": False, "device": "cpu"}
 ONE_CELL = {"distortions": ["gaussian_noise"], "severities": [3]} | QUIET
 
@@ -26,7 +26,7 @@ ONE_CELL = {"distortions": ["gaussian_noise"], "severities": [3]} | QUIET
 @pytest.fixture(scope="module")
 def crops(photo):
     """Their margins around a centre crop are even, so every library crops them alike."""
-    return [photo[top : top + 96, left : left + 192] for top in (0, 90, 180) for left in (0, 120, 240)]
+    return [photo[top : top + 96, left : left + 192].copy() for top in (0, 90, 180) for left in (0, 120, 240)]
 
 
 def classified(folder, images, labels, classes):
@@ -211,12 +211,12 @@ def test_only_a_model_without_names_is_matched_by_order():
 
 
 def test_a_frozen_restorers_run_brings_its_scale_and_convention(scenes):
-    score = gs.score(RUNS / "restorer", PAIRS_X2, **QUIET)
+    score = gs.score(RUNS / "restorer", FIGURES, **QUIET)
     assert score["PSNR"] == pytest.approx(0.0, abs=0.01)
     assert score.convention[:2] == (True, 2)
     assert gs.score(RUNS / "restorer/model.pt", scenes.shards, y_channel=False, **QUIET).convention[:2] == (False, 2)
     with pytest.raises(gs.OptionError, match="has the scale 2"):
-        gs.score(RUNS / "restorer", PAIRS_X2.with_name("pairs"))
+        gs.score(RUNS / "restorer", FIGURES.with_name("pairs"))
 
 
 def test_a_detector_with_a_pretrained_backbone_is_rebuilt_without_a_download(scenes, tmp_path, monkeypatch):

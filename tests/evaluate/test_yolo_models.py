@@ -82,7 +82,8 @@ def score_classifier():
     fresh.names = dict(enumerate("abc"))
     torch.save({"model": fresh, "train_args": {"imgsz": 32, "task": "classify"}}, "cls.pt")
     results = YOLO("cls.pt").predict([each[..., ::-1] for each in images], device="cpu", verbose=False)
-    assert len(set(labels := [2 - each.probs.top1 for each in results])) > 1
+    labels = [2 - each.probs.top1 for each in results]
+    assert len(set(labels)) > 1
     examples = (gs.Example(image, label=label) for image, label in zip(images, labels, strict=True))
     gs.write_shards(examples, "cba", classes=list("cba"))
     assert gs.score(Path("cls.pt").rename("yolov5n.pt"), "cba", progress=False)["top-1"] == 100

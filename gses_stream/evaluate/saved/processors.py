@@ -55,7 +55,7 @@ def classifiers_options(processor: Any) -> Options:
     ramps = _processed(processor, torch.stack([down, across, torch.zeros(_PROBE)]))
     places, (height, width) = ramps * std[:, None, None] + mean[:, None, None], ramps.shape[1:]
     tall, wide = _resized_length(places[0, :, width // 2]), _resized_length(places[1, height // 2])
-    own: Options = {"output": Output(mean=(mean.round(6) + 0).tolist(), std=std.round(6).tolist())}
+    own: Options = {"output": Output(mean=(mean.round(5) + 0).tolist(), std=std.round(5).tolist())}
     if (tall, wide) == (height, width) == _PROBE:
         return own
     if not (tall and wide) or black.shape != white.shape:
