@@ -96,7 +96,10 @@ def robustness(
     """Score a model on clean images and under each distortion at each severity. Call it on every rank.
 
     Args:
-        model: A detector, a classifier or a restorer, on the device that is to run it. Ultralytics' `YOLO` is one.
+        model: A detector, a classifier or a restorer. It is a module, such as Ultralytics' `YOLO`, on the device that
+            is to run it; or the path or name of a saved model, which is loaded and gets its own preprocessing. That may
+            be an Ultralytics checkpoint, a timm or transformers model, or a run folder of a program in `pipelines/`.
+            An Ultralytics checkpoint is a pickle, which can run any code, so give only one that you trust.
         shards: What a loader takes.
         out: A folder for the JSON, the table and the plot. A run that was interrupted there carries on.
         name: The run's name in tables and plots. The default is the folder's, or else the model's class.
@@ -111,7 +114,9 @@ def robustness(
         task: The default follows the shards. "restoration", which `degrade` implies, takes shards of any kind.
         metrics: For restorers: more metrics by name, each a function of one restored image and its target.
         y_channel: For restorers: PSNR and SSIM are of YCbCr's Y alone, as in super-resolution papers.
+            The default is as in a saved model's training run, and otherwise False.
         crop_border: For restorers: how many pixels to leave out at each edge. Those papers take the scale.
+            The default is as in a saved model's training run, and otherwise 0.
         memory_cache_gb: How much of its device's memory each rank may fill with decoded images, so that an image is
             decoded once for all passes. The default is half of what is free for this rank, and 0 keeps none.
         progress: Show a progress bar on rank 0.

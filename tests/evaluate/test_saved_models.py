@@ -212,7 +212,7 @@ def test_only_a_model_without_names_is_matched_by_order():
 
 def test_a_frozen_restorers_run_brings_its_scale_and_convention(scenes):
     score = gs.score(RUNS / "restorer", FIGURES, **QUIET)
-    assert score["PSNR"] == pytest.approx(0.0, abs=0.01)
+    assert score["PSNR"] == pytest.approx(18.69, abs=0.01)
     assert score.convention[:2] == (True, 2)
     assert gs.score(RUNS / "restorer/model.pt", scenes.shards, y_channel=False, **QUIET).convention[:2] == (False, 2)
     with pytest.raises(gs.OptionError, match="has the scale 2"):
@@ -220,12 +220,12 @@ def test_a_frozen_restorers_run_brings_its_scale_and_convention(scenes):
 
 
 def test_a_detector_with_a_pretrained_backbone_is_rebuilt_without_a_download(scenes, tmp_path, monkeypatch):
-    from torchvision.models import MobileNet_V3_Large_Weights as Weights
-
     weights = torchvision.models.mobilenet_v3_large().state_dict()
-    monkeypatch.setattr(Weights, "get_state_dict", lambda *_, **__: weights)
+    monkeypatch.setattr("torchvision.models._api.load_state_dict_from_url", lambda *_, **__: weights)
     trained = torchvision.models.get_model("ssdlite320_mobilenet_v3_large", num_classes=4)
-    monkeypatch.setattr(Weights, "get_state_dict", lambda *_, **__: pytest.fail("weights were fetched"))
+    monkeypatch.setattr(
+        "torchvision.models._api.load_state_dict_from_url", lambda *_, **__: pytest.fail("weights were fetched")
+    )
     run = shutil.copytree(RUNS / "detector", tmp_path / "run")
     torch.save(trained.state_dict(), run / "model.pt")
     with gs.DetectionLoader(data := gs.Dataset(scenes.shards).select([1]), batch_size=1, train=False) as loader:

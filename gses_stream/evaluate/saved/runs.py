@@ -45,13 +45,12 @@ class Detector(_Description, tag="gses-stream detector 1", frozen=True):
         make = functools.partial(torchvision.models.get_model, self.architecture, **heads)
         if self.from_scratch or downloads:
             return make(weights_backbone=None if self.from_scratch else "DEFAULT")
-        # SSDLite has a wider backbone if that is pretrained, and no argument asks for it without the weights.
-        backbone = torchvision.models.mobilenet_v3_large
-        with mock.patch(
-            "torchvision.models.detection.ssdlite.mobilenet_v3_large",
-            lambda **given: backbone(**given | {"reduced_tail": False}),
+        # A pretrained backbone has other layers, and no argument asks for those without fetching and loading weights.
+        with (
+            mock.patch.object(torchvision.models.WeightsEnum, "get_state_dict"),
+            mock.patch.object(torch.nn.Module, "load_state_dict"),
         ):
-            return make(weights_backbone=None)
+            return make(weights_backbone="DEFAULT")
 
 
 class Restorer(_Description, tag="gses-stream restorer 1", frozen=True):

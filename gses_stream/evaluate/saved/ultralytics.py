@@ -56,4 +56,5 @@ def load(path: Path, given: Options) -> SavedModel:
             "detection, segmentation, pose and classification are loaded"
         )
     options = {"format": "yolo"} | given | {"size": yolo.input_size(model, given.get("size"))}
-    return SavedModel(model, "detection", options, yolo.detect, Classes(model.names))
+    fused = yolo.for_inference(model.to(given["device"]))
+    return SavedModel(model, "detection", options, lambda _, batch: yolo.detect(fused, batch), Classes(model.names))
