@@ -48,9 +48,9 @@ def _config(source: Path | str) -> dict[str, Any]:
 
 def _imagenet() -> Classes:
     with _installed():
-        from timm.data import ImageNetInfo
+        from timm.data.imagenet_info import ImageNetInfo
 
-    info = ImageNetInfo()
+    info: Any = ImageNetInfo()
     return Classes(dict(enumerate(info.label_descriptions())), info.label_names())
 
 

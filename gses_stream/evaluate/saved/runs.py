@@ -124,7 +124,7 @@ def load_basicsr(folder: Path, data: Mixture, given: Options) -> SavedModel:
         network, scale = stated["network_g"], stated.get("scale", 1)
         (model := build_network(network)).load_state_dict(weights.get("params_ema") or weights["params"])
         metrics = ((stated.get("val") or {}).get("metrics") or {}).values()
-        psnr = next((each for each in metrics if each["type"] == "calculate_psnr"), {})
+        psnr: dict[str, Any] = next((each for each in metrics if each["type"] == "calculate_psnr"), {})
     predict = functools.partial(_in_whole_windows, network.get("window_size", 1), scale)
     convention = Convention(psnr.get("test_y_channel", False), psnr.get("crop_border", 0))
     return SavedModel(model, "restoration", _degrading(folder, scale, data, given), predict, convention=convention)

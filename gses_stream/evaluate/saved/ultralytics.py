@@ -37,11 +37,8 @@ def _classifier(model: Any, given: Options) -> SavedModel:
     from ultralytics.utils import ROOT, YAML
 
     steps = getattr(getattr(model.model, "transforms", None), "transforms", ())
-    values = [
-        {"mean": [*map(float, each.mean)], "std": [*map(float, each.std)]} for each in steps if hasattr(each, "std")
-    ]
-    own = {"size": model.overrides.get("imgsz", _CLASSIFIERS_SIDE), "centre_share": 1}
-    own["output"] = Output(**values[0]) if values else None
+    outputs = (Output(mean=[*map(float, it.mean)], std=[*map(float, it.std)]) for it in steps if hasattr(it, "std"))
+    own = {"size": model.overrides.get("imgsz", _CLASSIFIERS_SIDE), "centre_share": 1, "output": next(outputs, None)}
     synsets = list(YAML.load(ROOT / "cfg/datasets/ImageNet.yaml")["map"]) if is_imagenet(model.names) else []
     return SavedModel(model, "classification", own | given, _classify, Classes(model.names, synsets))
 
