@@ -42,7 +42,12 @@ def _add_scoring(group: Any) -> None:
     )
     add("--at", choices=("stored", "working", "output"), help="the size at which images are distorted, as in gs.GSES")
     add("--size", type=parse_size, help="the model's input, as one side or HEIGHTxWIDTH (default: the model's own)")
-    add("--classes", nargs="+", metavar="NAME", help="score only these classes of the shards")
+    add(
+        "--classes",
+        nargs="+",
+        metavar="NAME",
+        help="score only these classes of the shards, by their names after --rename",
+    )
     add("--rename", nargs="+", type=_renaming, metavar="OLD=NEW", help="give classes of the shards the model's names")
     add("--batch-size", type=int, metavar="N", help="default: 8 for a detector, 64 for a classifier, 1 for a restorer")
     add("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")

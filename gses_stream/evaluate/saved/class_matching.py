@@ -15,7 +15,7 @@ from gses_stream.loaders.formats import find_format
 from gses_stream.store.class_maps import name_of
 from gses_stream.store.mixture import Mixture
 
-_NONE = -1
+_NONE, _SHOWN = -1, 5
 _REMEDY = (
     "Give a class the model's name with labels=gs.Labels(rename=...), or score only the others with "
     "labels=gs.Labels(classes=...)"
@@ -55,9 +55,9 @@ def matched(classes: Classes, wanted: Names, is_used: Callable[[int], bool]) -> 
         return dict(zip(sorted(own), wanted, strict=True))
     unclear = [label for label, labels in found.items() if len(labels) != 1 and is_used(label)]
     if lacking := [wanted[label] for label in unclear if not found[label]]:
+        first_names = ", ".join(repr(name.partition(",")[0]) for name in [*own.values()][:_SHOWN])
         raise OptionError(
-            f"the model has no class named {some_of(lacking)}; it has {some_of([*dict.fromkeys(own.values())])}. "
-            f"{_REMEDY}"
+            f"the model has no class named {some_of(lacking)}; it has {len(own)}, such as {first_names}. {_REMEDY}"
         )
     if unclear:
         meanings = [f"{label}: {own[label]}" for label in sorted(found[unclear[0]])]

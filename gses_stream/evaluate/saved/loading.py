@@ -72,7 +72,7 @@ def prepared(source: Source, data: Mixture, given: Options, matches_classes: boo
         given = given | {"augment": resizing.operators(given)}
     saved = _load(source, data, given | {"device": device})
     if saved.task in _MODELS and saved.task != data.task:
-        raise OptionError(f"{source} is {_MODELS[saved.task]}, and {data.place} holds {data.task} data")
+        raise OptionError(f"{source} is {_MODELS[saved.task]}, and {data.place} has no labels for {saved.task}")
     saved.network.to(device)
     if saved.task in _MODELS and matches_classes:
         return saved._replace(predict=class_matching.in_loaders_labels(saved, data))

@@ -7,7 +7,7 @@ from unittest import mock
 
 import torch
 
-from gses_stream.errors import OptionError, from_extra
+from gses_stream.errors import DataError, OptionError, from_extra
 from gses_stream.evaluate import yolo
 from gses_stream.evaluate.saved.model import Classes, Options, SavedModel, is_imagenet, reading
 from gses_stream.render.output import Output
@@ -23,8 +23,11 @@ def _checkpoint(path: Path) -> Any:
     # Ultralytics rewrites some names, such as yolov5n.pt, and fetches the result. It also installs what a pickle names.
     with tempfile.TemporaryDirectory() as folder, mock.patch.object(checks, "AUTOINSTALL", False):
         (link := Path(folder, "checkpoint.pt")).symlink_to(path.resolve())
-        with reading(path, "an Ultralytics checkpoint"):
-            return YOLO(link)
+        try:
+            with reading(path, "an Ultralytics checkpoint"):
+                return YOLO(link)
+        except DataError as error:
+            raise DataError(str(error).replace(str(link), path.name)) from error.__cause__
 
 
 def _classify(model: Any, batch: Any) -> torch.Tensor:
