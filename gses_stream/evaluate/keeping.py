@@ -11,10 +11,8 @@ _FIRST_SHARE, _SHARE = 0.1, 0.5
 
 class Keeper:
     def __init__(self, gigabytes: float | None) -> None:
-        self._is_sized = gigabytes is not None
-        self._cache = MemoryCache(
-            round(1e9 * options.number("memory_cache_gb", gigabytes or 0, 0, limits.MAX_CACHE_GB))
-        )
+        self._is_sized, gigabytes = gigabytes is not None, 0 if gigabytes is None else gigabytes
+        self._cache = MemoryCache(round(1e9 * options.number("memory_cache_gb", gigabytes, 0, limits.MAX_CACHE_GB)))
 
     def cache_for(self, device: torch.device) -> MemoryCache | None:
         if not self._is_sized:

@@ -49,7 +49,8 @@ def job(shards, out):
     fatal_batch = None
     resumed = gs.robustness(model, shards, **options)
     assert len(seen) == 2
-    assert gs.robustness(model, shards, **options | {"out": None}).scores == resumed.scores
+    whole = gs.robustness(model, shards, **options | {"out": None})
+    assert (whole.scores, whole.estimate()) == (resumed.scores, resumed.estimate())
     assert model.training and model.module[1].running_mean.tolist() == [rank] * 3
     if rank == 0:
         assert gs.robustness(model, shards, world_size=1, **options | {"out": None}).scores == resumed.scores
@@ -78,6 +79,7 @@ def test_two_ranks_fail_together_carry_on_and_score_as_one(scenes, tmp_path):
         saved = json.loads((tmp_path / name).read_text())
         assert saved["mPC"] == pytest.approx(alone.mpc)
         assert saved["settings"] == alone.settings
+        assert gs.Robustness.load(tmp_path / name).estimate()["PSNR"] == pytest.approx(alone.estimate()["PSNR"])
 
 
 if __name__ == "__main__":

@@ -69,16 +69,22 @@ def albumentations_distortion() -> Distortion:
     return lambda image: random.choice(transforms)(image=image)["image"]
 
 
-def _letterboxed(distort: Distortion | None, sample: dict[str, Any], reduction: int = 1) -> tuple[Any, Any]:
-    image = cv2.imdecode(np.frombuffer(sample["jpg"], np.uint8), cv2.IMREAD_COLOR_RGB | _REDUCED[reduction])
-    if distort and random.random() < _DISTORTED_SHARE:
-        image = distort(image)
+def letterboxed(image: Any) -> tuple[Photo, float, int, int]:
+    """With its scale, and the widths of the left bar and of the upper one."""
     scale = SIZE / max(image.shape[:2])
     if scale != 1:
         image = cv2.resize(image, None, fx=scale, fy=scale)
     rows, columns = SIZE - image.shape[0], SIZE - image.shape[1]
     top, left = rows // 2, columns // 2
     image = cv2.copyMakeBorder(image, top, rows - top, left, columns - left, cv2.BORDER_CONSTANT, value=(114,) * 3)
+    return image, scale, left, top
+
+
+def _letterboxed(distort: Distortion | None, sample: dict[str, Any], reduction: int = 1) -> tuple[Any, Any]:
+    image = cv2.imdecode(np.frombuffer(sample["jpg"], np.uint8), cv2.IMREAD_COLOR_RGB | _REDUCED[reduction])
+    if distort and random.random() < _DISTORTED_SHARE:
+        image = distort(image)
+    image, scale, left, top = letterboxed(image)
     annotations = json.loads(sample["json"])["annotations"]
     boxes = np.array([each["bbox"] for each in annotations], np.float32).reshape(-1, 4)
     return torch.from_numpy(image), boxes * (scale / reduction) + (left, top, 0, 0)

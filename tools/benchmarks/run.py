@@ -37,6 +37,7 @@ SECTIONS = {
     "basicsr": "pairs:beside_basicsr",
     "degrade": "degrading:beside_basicsr",
     "trainers": "trainers:adapters",
+    "robustness": "robustness:all_passes",
     "remote": "remote:from_s3",
     "start": "commands:first_batch",
     "commands": "commands:each_command",
@@ -50,6 +51,7 @@ SECTIONS = {
 }
 _NEEDS = {
     "tiny": ["cifar"],
+    "robustness": ["cifar"],
     "pairs": ["pairs"],
     "basicsr": ["pairs"],
     "python": ["pairs"],
