@@ -27,8 +27,8 @@ def identity(run: ScoredRun) -> dict[str, Any]:
 
 
 def grid(run: ScoredRun) -> dict[str, Any]:
-    """The rows and columns of its table."""
-    cells = {"distortions": sorted(run.distortions + run.held_out), "severities": sorted(run.severities)}
+    """The rows and columns of its table that another run must have too."""
+    cells = {"distortions": sorted(run.distortions or run.held_out), "severities": sorted(run.severities)}
     return cells | {"metrics": run.metrics}
 
 

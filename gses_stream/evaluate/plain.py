@@ -16,7 +16,15 @@ from gses_stream.store.opening import Shards
 
 
 class Score(dict[str, float]):
-    """What `gs.score` returns: a dict by metric. For a restorer, `convention` says which pixels were scored."""
+    """What `gs.score` returns: a dict from each metric's name to its value.
+
+    A detector has `"mAP"` and `"mAP50"`, and a classifier has `"top-1"`, all in percent. A restorer has `"PSNR"` in
+    dB, `"SSIM"`, and any metrics that were passed.
+
+    Attributes:
+        convention: Which pixels a restorer was scored on: its `y_channel`, `crop_border` and `channels`. It is `None`
+            for other models.
+    """
 
     convention: Convention | None = None
 
@@ -39,7 +47,29 @@ def score(
 ) -> Score:
     """Score a detector, a classifier or a restorer on every image, once. Call it on every rank.
 
-    The arguments are those of `gs.robustness`. Here a detector's or a classifier's `augment` may hold a `gs.Corrupt`.
+    Args:
+        model: A module, such as Ultralytics' `YOLO`, on the device that is to run it. It runs in evaluation mode, and
+            each submodule then gets its own mode back. Or give the path or name of a saved model, which is loaded and
+            gets its own preprocessing: an Ultralytics checkpoint, a timm or transformers model, or a run folder of a
+            program in `pipelines/`. An Ultralytics checkpoint is a pickle, which can run any code, so give only one
+            that you trust.
+        shards: The images to score on: a folder or a URL of shards, a `gs.Dataset`, or a list of those.
+        predict: A function that takes the model and a loader's batch, and returns the predictions. Pass it if the
+            model is not called as `model(images)`, or if its output needs to be converted.
+        task: `"detection"`, `"classification"` or `"restoration"`. The default follows the saved model, or else the
+            shards. A restorer can be scored on shards of any kind, and `degrade` implies that task.
+        metrics: For a restorer, more metrics by name. Each is a function of one restored image and its target.
+        y_channel: For a restorer, measure PSNR and SSIM on the Y channel of YCbCr alone, as super-resolution papers
+            do. The default is a saved model's own setting, and otherwise `False`.
+        crop_border: For a restorer, how many pixels to leave out at each edge. Super-resolution papers use the scale.
+            The default is a saved model's own setting, and otherwise 0.
+        progress: Show a progress bar on rank 0.
+        **loader_options: Arguments for the task's loader, such as `batch_size`, `size`, `labels`, `output` and
+            `degrade`. `augment` may hold a resize. With `augment=[gs.Corrupt("fog", 3)]`, a detector or a classifier
+            is scored under that one distortion.
+
+    Returns:
+        The score for each metric. Every rank gets the same.
     """
     shown = options.flag("progress", progress)
     with scoring(model, shards, task, predict, Measures(metrics, y_channel, crop_border), loader_options) as session:

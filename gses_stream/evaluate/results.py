@@ -85,8 +85,8 @@ class Robustness(ScoredRun):
             of: Which score, as in `estimate`.
             despite: The settings in which the runs may differ, as in `table`.
         """
-        self._beside([other], despite)
-        return changes(self, other, of)
+        (first, second), _ = self._beside([other], despite)
+        return changes(first, second, of)
 
     @property
     def class_losses(self) -> list[ClassLoss]:
@@ -98,7 +98,7 @@ class Robustness(ScoredRun):
         return list(class_losses(self).values())
 
     def _beside(self, others: Iterable["Robustness"], despite: Sequence[str]) -> tuple[list["Robustness"], str]:
-        """The runs, and a sentence on how they are unlike."""
+        """The runs, with only the held-out distortions that all have, and a note on how they are unlike."""
         runs, unlike = [self, *others], dict[str, str]()
         for other in runs[1:]:
             if not isinstance(other, Robustness):
@@ -113,7 +113,11 @@ class Robustness(ScoredRun):
             unlike |= (found := differences(conditions(first), conditions(second)))
             if refused := {name: text for name, text in found.items() if name not in allowed}:
                 raise OptionError(f"{refusal}: {told(refused)}. If that is meant, pass despite={list(unlike)}")
-        return runs, f"The runs differ in: {', '.join(unlike)}." if unlike else ""
+        shared = [name for name in self.held_out if all(name in run.held_out for run in runs)]
+        notes = [f"The runs differ in: {', '.join(unlike)}."] * bool(unlike)
+        if any(len(run.held_out) > len(shared) for run in runs):
+            notes.append("Held-out distortions that only some of the runs have are left out.")
+        return [msgspec.structs.replace(run, held_out=shared) for run in runs], " ".join(notes)
 
     def table(self, *others: "Robustness", despite: Sequence[str] = ()) -> str:
         """The scores, their intervals and the classes that lose most, as Markdown that also lines up in a terminal.

@@ -96,31 +96,31 @@ def robustness(
     """Score a model on clean images and under each distortion at each severity. Call it on every rank.
 
     Args:
-        model: A detector, a classifier or a restorer. It is a module, such as Ultralytics' `YOLO`, on the device that
-            is to run it; or the path or name of a saved model, which is loaded and gets its own preprocessing. That may
-            be an Ultralytics checkpoint, a timm or transformers model, or a run folder of a program in `pipelines/`.
-            An Ultralytics checkpoint is a pickle, which can run any code, so give only one that you trust.
-        shards: What a loader takes.
-        out: A folder for the JSON, the table and the plot. A run that was interrupted there carries on.
-        name: The run's name in tables and plots. The default is the folder's, or else the model's class.
+        model: A detector, a classifier or a restorer: a module, or a saved model's path or name, as in `gs.score`.
+        shards: The images to score on: a folder or a URL of shards, a `gs.Dataset`, or a list of those.
+        out: A folder for the scores, the table and the plot. A run that was interrupted there carries on.
+        name: The run's name in tables and plots. The default is the folder's name, or else the model's class.
         distortions: The names of the distortions to score. The default is the 15 that mPC is the mean over. The four
             held-out ones are scored only if named, as in `gs.DISTORTIONS + gs.HELD_OUT_DISTORTIONS`, because they
             need OpenCV and run slowly, on the CPU. They get a mean of their own, and never count towards mPC.
-        severities: Values from 1 to 5.
-        backend: "imagecorruptions" runs that library itself.
-        at: The size at which images are distorted, as in `GSES`. The default is "working", and for classifiers
-            "output", which is ImageNet-C's order.
-        predict: Takes the model and a loader's batch, and returns the predictions, where `model(images)` does not.
-        task: The default follows the shards. "restoration", which `degrade` implies, takes shards of any kind.
-        metrics: For restorers: more metrics by name, each a function of one restored image and its target.
-        y_channel: For restorers: PSNR and SSIM are of YCbCr's Y alone, as in super-resolution papers.
-            The default is as in a saved model's training run, and otherwise False.
-        crop_border: For restorers: how many pixels to leave out at each edge. Those papers take the scale.
-            The default is as in a saved model's training run, and otherwise 0.
+        severities: The severities at which to score each distortion, from 1 to 5.
+        backend: `"imagecorruptions"` distorts with that library itself. It is much slower, and is for figures that
+            are to stand beside published ones.
+        at: The size at which images are distorted, as in `gs.GSES`. The default is `"working"`, except that a
+            classifier gets `"output"`: its images are cropped first, as in ImageNet-C.
+        predict: A function that calls the model, as in `gs.score`.
+        task: What the model does, as in `gs.score`.
+        metrics: A restorer's further metrics, as in `gs.score`.
+        y_channel: Whether a restorer is scored on the Y channel, as in `gs.score`.
+        crop_border: The border that a restorer's score leaves out, as in `gs.score`.
         memory_cache_gb: How much of its device's memory each rank may fill with decoded images, so that an image is
             decoded once for all passes. The default is half of what is free for this rank, and 0 keeps none.
         progress: Show a progress bar on rank 0.
-        loader_options: For the task's loader, such as `batch_size`, `size`, `labels`, `output` and `degrade`.
+        **loader_options: Arguments for the task's loader, as in `gs.score`, except that `augment` must not distort.
+            `seed` decides the distortions' random draws.
+
+    Returns:
+        The scores, with their intervals. Every rank gets the same.
     """
     if not isinstance(name, str | None):
         raise OptionError(f"name must be text, not {name!r}")

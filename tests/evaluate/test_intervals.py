@@ -121,6 +121,15 @@ def test_the_tables_show_what_the_run_gives(runs):
     assert "300 images" in first.table() and "unseen" not in alone and r"mid\|dle" in alone
 
 
+def test_a_run_without_the_held_out_distortions_is_compared_on_the_others(runs, greys):
+    (first, _), (second, _) = runs
+    without, _ = scored(greys, 70, distortions=["contrast", "brightness"])
+    assert without.change_to(second)["top-1"] == pytest.approx(first.change_to(second)["top-1"])
+    assert second.change_to(without, "held_out") == {}
+    for table in without.table(second), second.table(without):
+        assert "saturate" not in table and "are left out" in table
+
+
 def test_what_cannot_be_estimated_is_refused(runs, greys):
     run = runs[0][0]
     for of, message in ("mpc", "unknown score 'mpc'"), (3, "unknown score 3"), (["fog"], "did not score 'fog'"):
