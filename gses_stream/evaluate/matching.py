@@ -17,11 +17,13 @@ from gses_stream.labels.truth import adjusted, is_ignored
 from gses_stream.store.records import Id
 
 _THRESHOLDS = np.linspace(0.5, 0.95, 10)  # of the overlap
+_ALWAYS = 2 ** len(_THRESHOLDS) - 1  # a bit for each
 _RECALL_STEPS = 100
 _MOST_DETECTIONS = 100  # of one class in one image
 _EPSILON = float(np.spacing(1))
 
 # `image` and `label` are places in the truth's lists. `hits` and `excused` have a bit for each threshold.
+# An excused detection counts neither way: it lies on an ignored object, or is one too many.
 _MATCH = np.dtype([("image", "i4"), ("label", "i4"), ("score", "f8"), ("hits", "u2"), ("excused", "u2")], align=True)
 Matches = NDArray[np.void]
 
@@ -35,7 +37,7 @@ def _match(boxes: Any, firsts: Any, starts: Any, ends: Any, objects: Any, crowds
     overlaps, taken = np.empty(len(objects)), np.zeros(len(objects), np.int64)
     for row in range(len(boxes)):
         if row - firsts[row] >= _MOST_DETECTIONS:
-            found[row].excused = 2 ** len(_THRESHOLDS) - 1
+            found[row].excused = _ALWAYS
             continue
         left, top, width, height = boxes[row, 0], boxes[row, 1], boxes[row, 2], boxes[row, 3]
         for place in range(starts[row], ends[row]):
@@ -148,7 +150,7 @@ class Objects:
         found["image"], found["label"], found["score"] = image[order], label[order], scores[order]
         bounds = self._groups.searchsorted(groups), self._groups.searchsorted(groups, "right")
         _match(boxes[order], groups.searchsorted(groups), *bounds, *self._objects, found)
-        return found[found["excused"] != 2 ** len(_THRESHOLDS) - 1]
+        return found.compress(found["excused"] != _ALWAYS)
 
     def precisions(self, matches: Sequence[Matches], weights: Weights) -> Precisions:
         """A class counts towards a column's mean only if that column holds one of its objects."""
@@ -165,7 +167,7 @@ class Objects:
             _average_precisions(found[bounds[label] : bounds[label + 1]], weights, wanted.clip(1), counts, states)
             best, steps, area = states.swapaxes(0, 1)
             own = 100 * (area + best * (steps + 1)) / (_RECALL_STEPS + 1)
-            mean = sum(own) / len(own)  # NumPy's order of adding would depend on the number of columns
+            mean = own.cumsum(0)[-1] / len(own)  # a sum's order of adding would depend on the number of columns
             sums, classes = sums + np.stack([mean, own[0]]), classes + (wanted > 0)
             by_class[label] = mean[0] if wanted[0] else np.nan
         with np.errstate(invalid="ignore"):

@@ -344,7 +344,7 @@ class Loader(Passes, Generic[AnySample]):
 
     def _only_pass(self, cache: MemoryCache | None) -> Iterator[Any]:
         """For a loader that is then dropped, so it reads nothing ahead for a next pass. The cache outlasts it."""
-        vars(self).update(_cache=cache, _has_one_pass=True)
+        vars(self).update(_cache=cache or self._cache, _has_one_pass=True)
         return iter(self)
 
     def _twin(self) -> Self:
