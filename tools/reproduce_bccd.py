@@ -14,11 +14,11 @@ from pathlib import Path
 
 import torch
 from spread import mean_and_deviation
-from ultralytics import YOLO
 from ultralytics.cfg import get_cfg
 from ultralytics.nn.tasks import DetectionModel
 
 import gses_stream as gs
+from gses_stream.convert.api import convert
 
 BATCH_SIZE = 8
 RATE = 2e-3
@@ -35,7 +35,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--steps", type=int, default=800)
     parser.add_argument("--width", type=int, default=256, help="of the input, a multiple of 128")
-    parser.add_argument("--severities", type=int, nargs="+", default=[1, 2, 3, 4, 5])
+    parser.add_argument("--severities", type=int, nargs="+", default=[1, 3, 5])
     return parser.parse_args()
 
 
@@ -51,7 +51,7 @@ def arms(given: argparse.Namespace) -> Iterator[tuple[str, Augment]]:
 
 def shards_of(bccd: Path, split: str, out: Path) -> Path:
     if not (out / split).exists():
-        gs.convert("voc", bccd, out / split, split=split)
+        convert("voc", bccd, out / split, split=split)
     return out / split
 
 
@@ -94,14 +94,14 @@ def main(given: argparse.Namespace) -> None:
         if not (checkpoint := run.with_name(run.name + ".pt")).exists():
             train(training, augment, size, given.steps, seed, checkpoint)
         found = gs.robustness(
-            YOLO(checkpoint).to("cuda" if torch.cuda.is_available() else "cpu"),
+            checkpoint,
             test,
             out=run,
             size=size,
             distortions=gs.DISTORTIONS + gs.HELD_OUT_DISTORTIONS,
             severities=given.severities,
         )
-        return found.clean["mAP"], found.mpc["mAP"], found.mean(gs.HELD_OUT_DISTORTIONS)["mAP"]
+        return found.clean["mAP"], found.mpc["mAP"], found.held_out_mean["mAP"]
 
     print("| Arm | Clean | mPC | Held out |\n|---|---|---|---|")
     for arm, augment in arms(given):

@@ -1,6 +1,6 @@
 """Train one small U-Net on pairs that are made from photos, with each setting of copy-blend and with none.
 
-    python tools/reproduce_copy_blend.py runs/copy-blend photos more-photos
+    PYTHONPATH=pipelines python tools/reproduce_copy_blend.py runs/copy-blend photos more-photos
 
 The folders after the first hold JPEG photos. Finished runs are kept in the first, and are not run again.
 docs/reproductions.md has the method and the results.
@@ -20,9 +20,10 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 from scipy import ndimage
 from spread import mean_and_deviation
-from train_restorer import UNet, train
+from train_restorer import train
 
 import gses_stream as gs
+from gses_stream.evaluate.saved.unet import UNet
 
 SIDE, CROP, BATCH_SIZE, RATE = 128, 48, 8, 2e-3
 GAMMA = 2.2
