@@ -45,6 +45,10 @@ plugins:
 
 nav:
   - Home: index.md
+  - Tutorials:
+      - tutorials/detector.md
+      - tutorials/restorer.md
+      - tutorials/classifier.md
   - Guides:
       - guides/install.md
       - guides/convert.md

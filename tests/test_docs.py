@@ -1,20 +1,25 @@
-"""The manual's examples run, and its links lead somewhere."""
+"""The manual's examples run, and its links lead somewhere, and its guides stay short."""
 
 import re
 import runpy
+import shlex
 from pathlib import Path
 
 import pytest
 from pairs import Pairs
+
+from gses_stream.cli.main import _parser
 
 ROOT = Path(__file__).parents[1]
 PAGES = {
     str(path.relative_to(ROOT)): path.read_text()
     for path in [*ROOT.glob("README.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("shards/*.md")]
 }
+# test_tutorials.py follows the tutorials.
+WITH_EXAMPLES = sorted(page for page, text in PAGES.items() if "```python" in text and "/tutorials/" not in page)
 
 
-@pytest.mark.parametrize("page", sorted(page for page, text in PAGES.items() if "```python" in text))
+@pytest.mark.parametrize("page", WITH_EXAMPLES)
 def test_the_examples_run(page, scenes, tmp_path, monkeypatch):
     (tmp_path / "shards").mkdir()
     datasets = {"coco": scenes, "coco-extra": scenes, "lol": Pairs(tmp_path / "lol", [(40, 60)] * 3)}
@@ -34,3 +39,15 @@ def test_the_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_the_guides_commands_have_valid_arguments():
+    text = "\n".join(text for page, text in PAGES.items() if page == "README.md" or "/guides/" in page)
+    commands = re.findall(r"(?:^|`)gses-stream (\w+ [^`\n]+)", text.replace("\\\n", ""), re.MULTILINE)
+    assert len(commands) > 10
+    for command in commands:
+        _parser().parse_args(shlex.split(command, comments=True))
+
+
+def test_the_tutorials_and_guides_stay_under_10_000_words():
+    assert sum(len(text.split()) for page, text in PAGES.items() if re.search("/(tutorials|guides)/", page)) < 10_000
