@@ -504,6 +504,33 @@ def test_the_lightning_program_trains_and_carries_on(shards, tmp_path):
     assert scored.validated == seen.validated[-IMAGES:]
 
 
+@pytest.mark.parametrize("program", ["train_detr.py", "train_lightning.py"])
+def test_a_programs_augment_takes_effect_and_cannot_change_within_a_run(program, shards, tmp_path, monkeypatch):
+    def run(augment, out):
+        seen.clear()
+        with runs.watched_detectors(runs.Seen()):
+            runs.run_program(program, shards, shards, *model, "--epochs=1", f"--augment={augment}", f"--out={out}")
+        return {each.distortion for each in seen}
+
+    def noting(loader):
+        batch = next_batch(loader)
+        seen.extend(loader.last_samples)
+        return batch
+
+    seen, next_batch = [], gs.DetectionLoader._next_batch
+    monkeypatch.setattr(gs.DetectionLoader, "_next_batch", noting)
+    monkeypatch.setattr(gs, "Distort", functools.partial(gs.Distort, distortions=["contrast"]))
+    monkeypatch.setattr(gs.recipes, "detr", runs.small_detr_recipe)
+    model = ["--model=retinanet", "--size=64"]
+    if program == "train_detr.py":
+        runs.tiny_detr("detr").save_pretrained(tmp_path / "model")
+        model = [f"--model={tmp_path / 'model'}"]
+    assert run("none", tmp_path / "a") == {None}
+    assert run("distort", tmp_path / "b") == {None, "contrast"}
+    with pytest.raises(gs.GsesError, match="Distort"):
+        run("distort", tmp_path / "a")
+
+
 def test_the_manuals_examples_run(shards, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(gs.recipes, "torchvision", lambda _: runs.JITTER)
     runs.run_example("torchvision", shards, tmp_path, {}, model=runs.tiny_detector("maskrcnn"))

@@ -67,6 +67,15 @@ def test_yolo_trains_closes_the_mosaic_and_resumes_at_its_last_epoch(yolo, shard
     assert [row["epoch"] for row in results(yolo, "detect")] == ["1", "2", "3"]
 
 
+def test_a_yolo_run_keeps_its_augmentation_and_is_scored_by_its_folder(yolo):
+    def images(name):
+        return sum(map(len, yolo[name]["steps"]))
+
+    assert images("plain") == images("plain resumed") == runs.IMAGES < images("distort")
+    assert "started with --augment none" in yolo["switched"]
+    assert yolo["folder"] == [True, 64]
+
+
 @pytest.mark.parametrize(("task", "loss"), [("detect", "box"), ("segment", "seg"), ("pose", "pose")])
 def test_yolo_learns_and_validates_each_task(task, loss, yolo):
     row = results(yolo, task)[-1]

@@ -28,8 +28,8 @@ def refusal(work, *others):
     return "accepted"
 
 
-def run_yolo(shards, out, model, crash_at=None, **settings):
-    pairs = [f"{name}={value}" for name, value in (runs.YOLO_SETTINGS | settings).items()]
+def run_yolo(shards, out, model, *flags, crash_at=None, **settings):
+    pairs = [*flags, *(f"{name}={value}" for name, value in (runs.YOLO_SETTINGS | settings).items())]
     with runs.watched_yolo(runs.Seen(crash_at)) as seen:
         runs.run_program("train_yolo.py", shards, shards, f"--model={model}", "batch=4", f"project={out}", *pairs)
     return seen.as_json()
@@ -53,6 +53,19 @@ def score_of_right_answers(trainer):
         return (trainer.validator(trainer) or {}).get("metrics/mAP50-95(B)")
 
 
+def yolo_augments(shards, out):
+    """A run without distortions is resumed without the flag, and then scored by its folder."""
+    tiny, last = runs.tiny_yolo(out, "detect"), out / "plain/weights/last.pt"
+    report = {"plain": run_yolo(shards, out, tiny, "--augment=none", crash_at=3, name="plain", epochs=2)}
+    report["switched"] = refusal(lambda: run_yolo(shards, out, last, "--augment=gses", resume=True), SystemExit)
+    report["plain resumed"] = run_yolo(shards, out, last, resume=True, epochs=2)
+    with mock.patch.object(gs, "Distort", functools.partial(gs.Distort, distortions=["gaussian_noise"])):
+        report["distort"] = run_yolo(shards, out, tiny, "--augment=distort", name="distort", epochs=1)
+    one = {"distortions": ["gaussian_noise"], "severities": [1], "name": "plain", "progress": False}
+    folder, file = (gs.robustness(path, shards, **one) for path in (out / "plain", last.with_name("best.pt")))
+    return report | {"folder": [folder == file, folder.settings["size"]]}
+
+
 def yolo(shards, out):
     tiny = runs.tiny_yolo(out, "detect")
     report = {
@@ -74,6 +87,7 @@ def yolo(shards, out):
     labels = model.trainer.train_loader.dataset.labels
     report["labels"] = [{name: values.tolist() for name, values in each.items()} for each in labels]
     report |= {"names": model.names, "right answers": score_of_right_answers(model.trainer)}
+    report |= yolo_augments(shards, out)
     return report | yolo_options(shards, out) | yolo_afterwards(shards, out) | yolo_selections(shards, out)
 
 
