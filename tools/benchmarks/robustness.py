@@ -1,5 +1,6 @@
 """`gs.robustness` with a model that does nothing, beside a DataLoader that calls `imagecorruptions`."""
 
+import functools
 import itertools
 import time
 from collections.abc import Callable
@@ -12,13 +13,14 @@ import torch
 
 import gses_stream as gs
 from benchmarks import peers
-from benchmarks.clock import CORES, Clock, digits, seconds
+from benchmarks.clock import CORES, Clock, seconds
 from benchmarks.inputs import Inputs
 from benchmarks.report import Report, times
 
 _CELLS = [None, *itertools.product(gs.DISTORTIONS, range(1, 6))]
 _CROP, _SHORTER = 224, 256
 _LEAST_MULTIPLE = 5
+_MOST_ROUNDS = 3
 _ONE_BOX = torch.tensor([[8.0, 8, 24, 24, 0.5, 0]])
 
 
@@ -96,17 +98,22 @@ def _cases(inputs: Inputs) -> dict[str, _Case]:
     }
 
 
-def all_passes(inputs: Inputs, _: Clock) -> Report:
-    """Each figure is from one run, since that is 76 passes."""
+def _our_rate(case: _Case, count: int) -> float:
+    return len(_CELLS) * count / _our_seconds(case, count)
+
+
+def all_passes(inputs: Inputs, clock: Clock) -> Report:
+    """It takes few rounds, since each figure is from 76 passes."""
     report, rows, ratios = Report(), [], []
     peers.masked_corruption()  # compiles its glass blur once, and not in each worker
     for name, case in _cases(inputs).items():
         _our_seconds(case, 1, severities=[3])  # compiles the kernels
-        peer = _peers_rate(case)
-        for count in case.counts:
-            ours = len(_CELLS) * count / _our_seconds(case, count)
-            ratios.append(ours / peer)
-            rows.append((f"{name}, {count:,} images", digits(ours), digits(peer), times(ours / peer)))
+        measures = {f"{count:,} images": functools.partial(_our_rate, case, count) for count in case.counts}
+        rates = clock.at_most(_MOST_ROUNDS).in_turns({"peer": functools.partial(_peers_rate, case)} | measures)
+        peer = rates.pop("peer")
+        for images, ours in rates.items():
+            ratios.append(ours.median / peer.median)
+            rows.append((f"{name}, {images}", str(ours), str(peer), times(ratios[-1])))
     report.table(("Images/s over 76 passes", "`gs.robustness`", "DataLoader + `imagecorruptions`", "Ratio"), rows)
     claim = f"`gs.robustness`, against a DataLoader with `imagecorruptions`: {_LEAST_MULTIPLE}x"
     report.target(claim, f"{times(min(ratios))} to {times(max(ratios))}", min(ratios) >= _LEAST_MULTIPLE)
