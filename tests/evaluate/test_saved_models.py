@@ -14,6 +14,7 @@ from PIL import Image
 from torch import nn
 
 import gses_stream as gs
+from gses_stream.evaluate import models
 from gses_stream.evaluate.saved import class_matching, hub, processors
 from gses_stream.evaluate.saved.model import Classes
 
@@ -162,12 +163,12 @@ def test_code_that_comes_with_a_model_is_not_run(scenes, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "typo", ["yolo11n.pt", "weights/best.pt", "runs/typo", "a/b/c", "./a", "no_such_net", Path("timm/resnet18.a1_in1k")]
+    "typo", ["yolo11n.pt", "a/best.pt", "mine/typo", "runs/typo", "a/b/c", "./a", "no_such_net", Path("timm/resnet18")]
 )
 def test_a_mistyped_path_is_not_looked_up(scenes, tmp_path, monkeypatch, typo):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(hub, "load", lambda *_: pytest.fail("it was taken for a name"))
-    Path("runs").mkdir()
+    Path("mine").mkdir()
     with pytest.raises(gs.DataError, match="does not exist"):
         gs.score(typo, scenes.shards)
 
@@ -210,6 +211,16 @@ def test_only_a_model_without_names_is_matched_by_order():
             match(Classes(dict(enumerate(own))), "3", "9")
 
 
+def test_numbers_that_a_model_has_as_names_are_matched_as_names():
+    numbers = [*map(str, range(12))]
+    own = dict(enumerate(sorted(numbers)))  # as ImageFolder orders them
+    assert match(Classes(own), *numbers) == {label: int(name) for label, name in own.items()}
+
+
+def test_a_model_fits_its_own_shards_though_two_classes_have_one_name():
+    assert match(Classes({1: "car", 2: "bus", 3: "car"}), "car", "bus", "car") == {1: 0, 2: 1, 3: 2}
+
+
 def test_a_frozen_restorers_run_brings_its_scale_and_convention(scenes):
     score = gs.score(RUNS / "restorer", FIGURES, **QUIET)
     assert score["PSNR"] == pytest.approx(18.69, abs=0.01)
@@ -219,19 +230,35 @@ def test_a_frozen_restorers_run_brings_its_scale_and_convention(scenes):
         gs.score(RUNS / "restorer", FIGURES.with_name("pairs"))
 
 
-def test_a_detector_with_a_pretrained_backbone_is_rebuilt_without_a_download(scenes, tmp_path, monkeypatch):
+@pytest.mark.parametrize("architecture", ["ssdlite320_mobilenet_v3_large", "fasterrcnn_mobilenet_v3_large_320_fpn"])
+def test_a_detector_with_a_pretrained_backbone_is_rebuilt_without_a_download(
+    scenes, tmp_path, monkeypatch, architecture
+):
     weights = torchvision.models.mobilenet_v3_large().state_dict()
     monkeypatch.setattr("torchvision.models._api.load_state_dict_from_url", lambda *_, **__: weights)
-    trained = torchvision.models.get_model("ssdlite320_mobilenet_v3_large", num_classes=4)
+    trained = torchvision.models.get_model(architecture, num_classes=4)
     monkeypatch.setattr(
         "torchvision.models._api.load_state_dict_from_url", lambda *_, **__: pytest.fail("weights were fetched")
     )
     run = shutil.copytree(RUNS / "detector", tmp_path / "run")
+    (run / "model.json").write_text(
+        json.dumps(json.loads((run / "model.json").read_text()) | {"architecture": architecture})
+    )
     torch.save(trained.state_dict(), run / "model.pt")
     with gs.DetectionLoader(data := gs.Dataset(scenes.shards).select([1]), batch_size=1, train=False) as loader:
         (expected,) = trained.eval()([each.cpu() for each in next(iter(loader))[0]])
     found = []
-    gs.score(run, data, predict=lambda model, batch: found.extend(model(batch[0])) or found, **QUIET)
+
+    def predict(model, batch):
+        found.extend(model(batch[0]))
+        # A saved run carries on only with the same layers.
+        assert (models.layers(model), models.fingerprint(model)) == (
+            models.layers(trained),
+            models.fingerprint(trained),
+        )
+        return found
+
+    gs.score(run, data, predict=predict, **QUIET)
     torch.testing.assert_close(found[0], expected)
     with pytest.raises(gs.OptionError, match="is a detector"):
         gs.score(run, classified(tmp_path / "other", [np.zeros((9, 9, 3), np.uint8)], [0], ["a"]))

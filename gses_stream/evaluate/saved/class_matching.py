@@ -42,16 +42,18 @@ def matched(classes: Classes, wanted: Names, is_used: Callable[[int], bool]) -> 
     """The loader's label for each of the model's that has one. A class that no image has needs no match."""
     find, own = _finder(classes), classes.names
     found = {label: find(name) for label, name in wanted.items()}
-    is_as_long = len(own) == len(wanted)
+    is_as_long, is_found = len(own) == len(wanted), all(found.values())
     is_unnamed = not real_names(dict(own)) and all(name.endswith(str(label)) for label, name in own.items())
-    if is_unnamed and not all(found.values()):
+    if is_unnamed and not is_found:
         if not is_as_long:
             raise OptionError(
                 f"the model has {len(own)} classes without names, and the shards have {len(wanted)}. Save the model "
                 "with its classes' names, or list them in the model's order with labels=gs.Labels(classes=...)"
             )
         return dict(zip(sorted(own), wanted, strict=True))
-    if is_as_long and list(wanted.values()) == [*map(str, sorted(own))]:  # the shards name the model's very labels
+    are_its_names = [*wanted.values()] == [own[label] for label in sorted(own)]  # even if two classes share one
+    are_its_labels = [*wanted.values()] == [*map(str, sorted(own))] and not is_found  # "10" may be the label 2
+    if are_its_names or are_its_labels:
         return dict(zip(sorted(own), wanted, strict=True))
     unclear = [label for label, labels in found.items() if len(labels) != 1 and is_used(label)]
     if lacking := [wanted[label] for label in unclear if not found[label]]:

@@ -17,6 +17,10 @@ Source = str | os.PathLike[str]
 _HUB_PREFIX = "hf-hub:"  # as in timm
 _NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
 _FILE_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".onnx", ".json", ".yaml", ".yml")
+# Where training programs usually write. "runs/a" is a path even in a place that has no such folder.
+_USUAL_FOLDERS = re.compile(
+    r"(run|experiment|exp|checkpoint|ckpt|weight|model|output|out|result|log|lightning_log|work_dir|shard)s?", re.I
+)
 _KINDS = (
     "a model is an Ultralytics checkpoint (.pt), a folder that Ultralytics, timm, transformers or a program in "
     "pipelines/ has written, or a name such as timm/resnet18.a1_in1k"
@@ -28,7 +32,8 @@ def _may_be_a_name(source: Source) -> bool:
     """A mistyped "runs/a" has the form of a name, but its first part is a folder."""
     if not isinstance(source, str) or not _NAME.fullmatch(source):
         return False
-    return not (source.lower().endswith(_FILE_SUFFIXES) or os.path.lexists(source.partition("/")[0]))
+    first = source.partition("/")[0]
+    return not (source.lower().endswith(_FILE_SUFFIXES) or os.path.lexists(first) or _USUAL_FOLDERS.fullmatch(first))
 
 
 def _from_folder(folder: Path, data: Mixture, given: Options) -> SavedModel:
@@ -57,7 +62,7 @@ def _load(source: Source, data: Mixture, given: Options) -> SavedModel:
     if not path.exists():
         if _may_be_a_name(source) and (name := hub.full_name(str(source))):
             return hub.load(name, given)
-        raise DataError(f"{path} does not exist; {_KINDS}")
+        raise DataError(f"{path} does not exist; {_KINDS}. The prefix {_HUB_PREFIX} marks any name as the Hub's")
     if path.name == runs.WEIGHTS and (path.parent / runs.DESCRIPTION).exists():
         return runs.load(path.parent, data, given)
     if path.suffix.lower() != ".pt":

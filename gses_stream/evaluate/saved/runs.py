@@ -3,7 +3,6 @@
 import functools
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import msgspec
 import torch
@@ -37,20 +36,38 @@ class Detector(_Description, tag="gses-stream detector 1", frozen=True):
     keypoints: int | None = None
     size: int | tuple[int, int] | None = None  # of a letterbox that took the place of the model's own resize
 
-    def build(self, class_count: int, downloads: bool = True) -> Any:
-        """With ImageNet's weights in its backbone, unless it is trained from scratch or `downloads` is off."""
+    def build(self, class_count: int) -> Any:
+        """With ImageNet's weights in its backbone, unless it is trained from scratch."""
         import torchvision  # which is slow, and which other models do not need
 
         heads = {"num_classes": class_count + 1} | ({"num_keypoints": self.keypoints} if self.keypoints else {})
-        make = functools.partial(torchvision.models.get_model, self.architecture, **heads)
-        if self.from_scratch or downloads:
-            return make(weights_backbone=None if self.from_scratch else "DEFAULT")
-        # A pretrained backbone has other layers, and no argument asks for those without fetching and loading weights.
-        with (
-            mock.patch.object(torchvision.models.WeightsEnum, "get_state_dict"),
-            mock.patch.object(torch.nn.Module, "load_state_dict"),
-        ):
-            return make(weights_backbone="DEFAULT")
+        backbone = None if self.from_scratch else "DEFAULT"
+        return torchvision.models.get_model(self.architecture, **heads, weights_backbone=backbone)
+
+    def rebuilt(self, class_count: int, weights: dict[str, torch.Tensor]) -> Any:
+        """A pretrained backbone has other layers, and torchvision makes those only together with a download."""
+        from torchvision.ops import FrozenBatchNorm2d
+
+        model = msgspec.structs.replace(self, from_scratch=True).build(class_count)
+        if self.architecture.startswith("ssdlite") and not self.from_scratch:
+            _widen_tail(model, class_count)
+        for name, module in [*model.named_modules()]:
+            if isinstance(module, torch.nn.BatchNorm2d) and f"{name}.num_batches_tracked" not in weights:
+                model.set_submodule(name, FrozenBatchNorm2d(module.num_features))
+        model.load_state_dict(weights)
+        return model
+
+
+def _widen_tail(model: Any, class_count: int) -> None:
+    """An SSDLite that starts from scratch has only half of the channels in MobileNetV3's last layers."""
+    from torchvision.models import mobilenet_v3_large
+    from torchvision.models.detection.ssdlite import SSDLiteFeatureExtractorMobileNet, SSDLiteHead
+
+    norm = functools.partial(torch.nn.BatchNorm2d, eps=model.backbone.extra[0][0][1].eps)
+    features, split = mobilenet_v3_large(norm_layer=norm).features, len(model.backbone.features[0]) - 1
+    model.backbone = SSDLiteFeatureExtractorMobileNet(features, split, norm).eval()
+    channels = [each.shape[1] for each in model.backbone(torch.zeros(1, 3, 32, 32)).values()]
+    model.head = SSDLiteHead(channels, model.anchor_generator.num_anchors_per_location(), class_count + 1, norm)
 
 
 class Restorer(_Description, tag="gses-stream restorer 1", frozen=True):
@@ -70,8 +87,7 @@ def _detector(folder: Path, described: Detector, data: Mixture, given: Options) 
     names = described.classes
     classes = Classes(dict(enumerate(names, 1))) if names else Classes.unnamed(range(1, len(data.classes) + 1))
     with reading(folder / WEIGHTS, f"the {described.architecture} that {DESCRIPTION} describes"):
-        model = described.build(len(classes.names), downloads=False)
-        model.load_state_dict(_weights(folder / WEIGHTS))
+        model = described.rebuilt(len(classes.names), _weights(folder / WEIGHTS))
     own: Options = {"format": "torchvision"} | ({"size": described.size} if described.size else {}) | given
     if own.get("size"):
         if model.transform.fixed_size:
