@@ -12,6 +12,7 @@ import torch.distributed as dist
 import gses_stream as gs
 from gses_stream.distortions import library
 from gses_stream.errors import GsesError, OptionError, SetupError
+from gses_stream.evaluate.plot import format_of
 
 _PASSED_ON = (
     *("out", "name", "distortions", "severities", "backend", "at"),
@@ -30,7 +31,7 @@ _PHRASES = {
     "so predict= or a setting within the model has changed": "so a setting within the model has changed",
     "pass predict=, a function of the model and the batch that returns images like the targets": "it must restore "
     "images like the targets, at the scale of the shards or of --scale",
-    "degrade=": "--scale",
+    "degrade= ": "--scale ",
 }
 
 
@@ -58,6 +59,8 @@ def _check(arguments: argparse.Namespace) -> None:
         raise OptionError(f"{plot} exists; name another file with --plot")
     if plot and not plot.parent.is_dir() and plot.parent not in (arguments.out, *getattr(arguments.out, "parents", ())):
         raise OptionError(f"--plot names a file in {plot.parent}, which is not a folder")
+    if plot:
+        format_of(plot)
 
 
 def _distortions(arguments: argparse.Namespace) -> list[str]:
@@ -72,7 +75,7 @@ def _distortions(arguments: argparse.Namespace) -> list[str]:
     return [*gs.DISTORTIONS, *gs.HELD_OUT_DISTORTIONS]
 
 
-def _score(arguments: argparse.Namespace) -> gs.Robustness:
+def _score(arguments: argparse.Namespace, others: list[gs.Robustness]) -> gs.Robustness:
     given: dict[str, Any] = {name: value for name in _PASSED_ON if (value := vars(arguments)[name]) is not None}
     given["distortions"] = _distortions(arguments)
     if arguments.out is None:
@@ -83,7 +86,9 @@ def _score(arguments: argparse.Namespace) -> gs.Robustness:
         given["degrade"] = [gs.Downscale(arguments.scale)]
     gs.launch().join("gloo")  # the ranks exchange only scores
     try:
-        return gs.robustness(arguments.model, arguments.shards, **given)
+        return gs.robustness(
+            arguments.model, arguments.shards, comparable_to=others, despite=arguments.despite, **given
+        )
     finally:
         if dist.is_initialized():
             dist.destroy_process_group()
@@ -95,16 +100,11 @@ def _run(arguments: argparse.Namespace) -> None:
     for each in runs:
         each.mean([])  # refuses an unfinished run
     if arguments.model is not None:
-        runs.append(_score(arguments))
+        runs.append(_score(arguments, runs))
     if not is_first:
         return
     first, *others = runs
-    try:
-        print(first.table(*others, despite=arguments.despite), end="")
-    except OptionError:
-        if arguments.model is not None:  # so that its scores are not lost
-            print(runs[-1].table(), end="")
-        raise
+    print(first.table(*others, despite=arguments.despite), end="")
     if arguments.plot:
         first.plot(arguments.plot, *others, despite=arguments.despite)
 

@@ -9,6 +9,7 @@ from gses_stream.options import parse_size
 _SUMMARY = "score a model on clean and distorted images, or set such runs side by side"
 _USAGE = """%(prog)s MODEL SHARDS [--out RUN] [--compare RUN [RUN ...]] [options]
        %(prog)s --compare RUN [RUN ...] [--plot FILE] [--despite SETTING [SETTING ...]]"""
+_LIST: dict[str, Any] = {"nargs": "+", "action": "extend"}  # a flag that is repeated adds to its list
 
 
 def _renaming(text: str) -> tuple[str, str]:
@@ -26,7 +27,7 @@ def _add_scoring(group: Any) -> None:
     add("--name", help="the run's name in tables and plots (default: the name of --out, or else MODEL)")
     which = group.add_mutually_exclusive_group()
     which.add_argument(
-        "--distortions", nargs="+", metavar="NAME", help="score only these (default: the 15 of mPC and the 4 held out)"
+        "--distortions", **_LIST, metavar="NAME", help="score only these (default: the 15 of mPC and the 4 held out)"
     )
     which.add_argument(
         "--no-held-out",
@@ -34,7 +35,7 @@ def _add_scoring(group: Any) -> None:
         default=None,
         help="leave out the 4 held-out distortions, which need OpenCV and are slower",
     )
-    add("--severities", nargs="+", type=int, metavar="N", help="score only these, from 1 to 5 (default: all)")
+    add("--severities", **_LIST, type=int, metavar="N", help="score only these, from 1 to 5 (default: all)")
     add(
         "--backend",
         choices=("native", "imagecorruptions"),
@@ -44,11 +45,11 @@ def _add_scoring(group: Any) -> None:
     add("--size", type=parse_size, help="the model's input, as one side or HEIGHTxWIDTH (default: the model's own)")
     add(
         "--classes",
-        nargs="+",
+        **_LIST,
         metavar="NAME",
         help="score only these classes of the shards, by their names after --rename",
     )
-    add("--rename", nargs="+", type=_renaming, metavar="OLD=NEW", help="give classes of the shards the model's names")
+    add("--rename", **_LIST, type=_renaming, metavar="OLD=NEW", help="give classes of the shards the model's names")
     add("--batch-size", type=int, metavar="N", help="default: 8 for a detector, 64 for a classifier, 1 for a restorer")
     add("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
     add(
@@ -85,6 +86,6 @@ def add_robustness(commands: Any) -> None:
     _add_scoring(command.add_argument_group("scoring"))
     _add_restorers(command.add_argument_group("scoring a restorer"))
     add = command.add_argument_group("comparing").add_argument
-    add("--compare", nargs="+", type=Path, default=[], metavar="RUN", help="saved runs to show; a new one comes last")
+    add("--compare", **_LIST, type=Path, default=[], metavar="RUN", help="saved runs to show; a new one comes last")
     add("--plot", type=Path, metavar="FILE", help="a new file for a plot of all the runs, such as both.png")
-    add("--despite", nargs="+", default=[], metavar="SETTING", help="settings in which the runs may differ")
+    add("--despite", **_LIST, default=[], metavar="SETTING", help="settings in which the runs may differ")

@@ -45,7 +45,8 @@ class ClassificationScorer(Scorer):
         return ["top-1"]
 
     def classes(self) -> list[str]:
-        return [each["name"] for each in self._data.classes]
+        with self.open(None) as loader:  # `labels` may choose, order and rename them
+            return list(loader.classes)
 
     def _findings(self, loader: ClassificationLoader, batches: Iterable[Any]) -> list[NDArray[np.int64]]:
         """For each batch two rows: the labels and the guesses."""
@@ -60,7 +61,7 @@ class ClassificationScorer(Scorer):
         return findings
 
     def _outcome(self, findings: list[NDArray[np.int64]], weigh: Weigh) -> Outcome:
-        (labels, guesses), count = np.concatenate(findings, axis=1), len(self._data.classes)
+        (labels, guesses), count = np.concatenate(findings, axis=1), len(self.classes())
         values = 100.0 * (labels == guesses)
         with np.errstate(invalid="ignore"):
             by_class = np.bincount(labels, values, count) / np.bincount(labels, minlength=count)

@@ -59,6 +59,6 @@ def save(folder: Path, run: Robustness) -> None:
         _write_whole(folder / _TABLE, run.table().encode())
     if not os.path.lexists(folder / _PLOT):
         try:
-            _write_whole(folder / _PLOT, picture([run], "png"))
+            _write_whole(folder / _PLOT, picture([run], folder / _PLOT))
         except SetupError as error:
             warnings.warn(f"{folder / _PLOT} was not written. {error}", stacklevel=1)

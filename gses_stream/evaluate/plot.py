@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from gses_stream import options
@@ -36,13 +37,22 @@ def _draw_metric(block: Any, runs: Sequence[ScoredRun], metric: str, shape: tupl
     block.supylabel(one_line(metric))
 
 
-def picture(runs: Sequence[ScoredRun], file_format: str, note: str = "") -> bytes:
-    """Made without pyplot, so no window opens and the user's figures and settings stay as they are."""
+def format_of(file: Path) -> str:
+    """It refuses a file that cannot be drawn here."""
     try:
-        import matplotlib
-        from matplotlib.figure import Figure
+        from matplotlib.backend_bases import FigureCanvasBase
     except ImportError as error:
         raise SetupError("The plot needs matplotlib. Run `pip install 'matplotlib>=3.10'`.") from error
+    suffix = file.suffix.removeprefix(".").lower()
+    return options.choice("file type", suffix, FigureCanvasBase.get_supported_filetypes())
+
+
+def picture(runs: Sequence[ScoredRun], file: Path, note: str = "") -> bytes:
+    """The file's contents. Without pyplot, no window opens and the user's figures and settings stay as they are."""
+    file_format = format_of(file)
+    import matplotlib
+    from matplotlib.figure import Figure
+
     for run in runs:
         run.mean([])  # refuses an unfinished run
     metrics, count = runs[0].metrics, len(runs[0].distortions + runs[0].held_out)
@@ -53,7 +63,6 @@ def picture(runs: Sequence[ScoredRun], file_format: str, note: str = "") -> byte
             (1.7 * rows + (0.5 if runs[0].convention else 0.3) * len(runs) + 0.4) * len(metrics),
         )
         sheet = Figure(size, layout="constrained")
-        options.choice("file type", file_format, sheet.canvas.get_supported_filetypes())
         for block, metric in zip(sheet.subfigures(len(metrics), squeeze=False).ravel(), metrics, strict=True):
             _draw_metric(block, runs, metric, (rows, columns))
         if note:

@@ -145,7 +145,7 @@ class Robustness(ScoredRun):
         if not options.flag("overwrite", overwrite) and os.path.lexists(file):
             raise OptionError(f"{file} exists; name another file, or pass overwrite=True")
         runs, note = self._beside(others, despite)
-        file.write_bytes(picture(runs, file.suffix.removeprefix(".").lower(), note))
+        file.write_bytes(picture(runs, file, note))
 
     def __str__(self) -> str:
         return f"{self.name!r}, with {len(self.missing)} passes left" if self.missing else self.table()

@@ -90,6 +90,8 @@ def robustness(
     y_channel: bool | None = None,
     crop_border: int | None = None,
     memory_cache_gb: float | None = None,
+    comparable_to: Sequence[Robustness] = (),
+    despite: Sequence[str] = (),
     progress: bool = True,
     **loader_options: Any,
 ) -> Robustness:
@@ -115,6 +117,9 @@ def robustness(
         crop_border: The border that a restorer's score leaves out, as in `gs.score`.
         memory_cache_gb: How much of its device's memory each rank may fill with decoded images, so that an image is
             decoded once for all passes. The default is half of what is free for this rank, and 0 keeps none.
+        comparable_to: Runs that you mean to compare this one with. If they were not scored alike, the call fails before
+            its first pass.
+        despite: The settings in which this run and those may differ, as in `Robustness.table`.
         progress: Show a progress bar on rank 0.
         **loader_options: Arguments for the task's loader, as in `gs.score`, except that `augment` must not distort.
             `seed` decides the distortions' random draws.
@@ -124,6 +129,10 @@ def robustness(
     """
     if not isinstance(name, str | None):
         raise OptionError(f"name must be text, not {name!r}")
+    if not (isinstance(comparable_to, Sequence) and all(isinstance(each, Robustness) for each in comparable_to)):
+        raise OptionError("comparable_to must be a list of runs, such as those that gs.Robustness.load returns")
+    if despite and not comparable_to:
+        raise OptionError("despite= is for the runs in comparable_to=")
     place, shown = None if out is None else options.path("out", out), options.flag("progress", progress)
     keeper, weigh = Keeper(memory_cache_gb), functools.cache(resamples)
     grid = Distort(distortions=distortions, severities=severities)
@@ -148,6 +157,8 @@ def robustness(
             settings=settings | {"backend": backend} | session.model_settings(),
         )
         session.check_ranks_agree(identity(run) | {"out is given": place is not None})
+        if comparable_to:
+            comparable_to[0]._beside([*comparable_to[1:], run], despite)
         if place and (earlier := ranks.on_first(lambda: folder.prepare(place, run))):
             run = msgspec.structs.replace(earlier, name=name or earlier.name)
         if run.missing and not run.classes:

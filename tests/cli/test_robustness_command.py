@@ -32,9 +32,14 @@ def test_it_scores_as_the_function_does_and_compares(command):
     assert output == (a := gs.Robustness.load("a")).table()
     assert a.scores == gs.robustness(MODEL, SHARDS, distortions=["contrast"], severities=[2]).scores
     refused = command(*SCORE, "--out", "b", "--no-y-channel", "--seed=1", "--compare", "a", status=1)
-    assert refused.out == (b := gs.Robustness.load("b")).table()
-    assert refused.err.endswith("pass --despite seed y_channel\n")
+    assert refused.err.endswith("pass --despite seed y_channel\n") and not (refused.out or Path("b").exists())
+    assert "cannot be compared" in command(*SCORE, "--severities", "3", "--compare", "a", status=1).err
     both = ["--despite", "seed", "y_channel"]
+    command(*SCORE, "--out", "b", "--no-y-channel", "--seed=1")
+    b = gs.Robustness.load("b")
+    assert "unknown setting" in command(*SCORE, "--out", "c", "--compare", "a", "--despite", "typo", status=1).err
+    assert not Path("c").exists()
+    assert command("--compare", "a", "--compare", "b", "--despite", "seed", "--despite", "y_channel").out
     output = command("--compare", "a", "b", *both, "--plot", "both.pdf").out
     assert output == a.table(b, despite=both[1:]) and Path("both.pdf").read_bytes().startswith(b"%PDF")
     assert command(*SCORE, "--out", "b", "--no-y-channel", "--seed=1", "--compare", "a", *both).out == output
@@ -69,6 +74,8 @@ def test_the_held_out_distortions_are_scored_unless_left_out(command, monkeypatc
         ([*SCORE, "--compare", "absent"], "absent cannot be read"),
         ([*SCORE, "--plot", __file__], "exists; name another file with --plot"),
         ([*SCORE, "--plot", "absent/a.png"], "is not a folder"),
+        ([*SCORE, "--plot", "a.docx"], "file type"),
+        (["runs/degrade=4", SHARDS], "error: runs/degrade=4 does not exist"),
         ([*SCORE, "--batch-size=0"], "--batch-size must be"),
         ([*SCORE, "--crop-border=90"], "within --crop-border 90,"),
         ([*SCORE, "--classes", "a"], "--classes and --rename are for detectors and classifiers"),

@@ -80,6 +80,26 @@ def test_classes_are_ranked_by_their_loss(runs):
     assert len(msgspec.structs.replace(run, classes=["crane"] * 4).class_losses) == 3
 
 
+def test_a_classifiers_losses_are_named_as_its_labels_are(greys):
+    labels = gs.Labels(rename={"light": "pale"}, classes=["pale", "dark"])
+    run = gs.robustness(torch.nn.Identity(), greys, predict=lambda _, batch: 0 * batch[1], labels=labels, **CELLS)
+    assert {each.name: each.clean for each in run.class_losses} == {"pale": 100, "dark": 0}
+    assert run.images == (LABELS != 1).sum()
+
+
+def test_a_run_that_could_not_be_compared_is_not_scored(greys, runs):
+    def attempt(**options):
+        gs.robustness(torch.nn.Identity(), greys, predict=lambda *_: pytest.fail("it ran"), **CELLS | options)
+
+    for options, message in [
+        ({"comparable_to": [runs[0][0]], "seed": 1}, "cannot be compared: seed"),
+        ({"comparable_to": runs[0][0]}, "must be a list of runs"),
+        ({"despite": ["seed"]}, "is for the runs in"),
+    ]:
+        with pytest.raises(gs.OptionError, match=message):
+            attempt(**options)
+
+
 def test_a_detectors_classes_are_matched_by_name_between_runs(scenes):
     def blind_to_a_class(_, batch):
         calls.append(None)
