@@ -40,11 +40,11 @@ def _draw_metric(block: Any, runs: Sequence[ScoredRun], metric: str, shape: tupl
 def format_of(file: Path) -> str:
     """It refuses a file that cannot be drawn here."""
     try:
-        from matplotlib.backend_bases import FigureCanvasBase
+        import matplotlib.backend_bases
     except ImportError as error:
         raise SetupError("The plot needs matplotlib. Run `pip install 'matplotlib>=3.10'`.") from error
     suffix = file.suffix.removeprefix(".").lower()
-    return options.choice("file type", suffix, FigureCanvasBase.get_supported_filetypes())
+    return options.choice("file type", suffix, matplotlib.backend_bases.FigureCanvasBase.get_supported_filetypes())
 
 
 def picture(runs: Sequence[ScoredRun], file: Path, note: str = "") -> bytes:

@@ -260,6 +260,8 @@ def test_a_detector_with_a_pretrained_backbone_is_rebuilt_without_a_download(
 
     gs.score(run, data, predict=predict, **QUIET)
     torch.testing.assert_close(found[0], expected)
+    with pytest.raises(gs.OptionError, match="leave format= out"):
+        gs.score(run, data, format="yolo")
     with pytest.raises(gs.OptionError, match="is a detector"):
         gs.score(run, classified(tmp_path / "other", [np.zeros((9, 9, 3), np.uint8)], [0], ["a"]))
 

@@ -78,6 +78,8 @@ def prepared(source: Source, data: Mixture, given: Options, matches_classes: boo
     saved = _load(source, data, given | {"device": device})
     if saved.task in _MODELS and saved.task != data.task:
         raise OptionError(f"{source} is {_MODELS[saved.task]}, and {data.place} has no labels for {saved.task}")
+    if saved.task == "detection" and matches_classes and "format" in given:
+        raise OptionError(f"{source} is called in its own format, so leave format= out, or pass predict= too")
     saved.network.to(device)
     if saved.task in _MODELS and matches_classes:
         return saved._replace(predict=class_matching.in_loaders_labels(saved, data))
