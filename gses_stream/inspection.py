@@ -71,7 +71,7 @@ def info(shards: Place, *, remote: Remote | None = None) -> dict[str, Any]:
 
     Returns:
         A dict of plain JSON values: the task, the numbers of samples and objects, the sizes of images and boxes, and
-        the counts for each class.
+            the counts for each class.
     """
     dataset = StoredDataset(open_files(shards, remote))
     agreement.check_agreement(dataset, probes=False)

@@ -48,7 +48,7 @@ def chosen_sigmas(loader: DetectionLoader, given: Sequence[float] | None) -> lis
 
 
 class CocoScores:
-    """Collects the predictions of a validation pass on all ranks, and scores them with pycocotools.
+    """Collects the predictions of a validation pass on all ranks, and scores them as pycocotools does.
 
     Args:
         loader: A loader with `train=False`. Masks and keypoints are scored too if it yields them.
