@@ -24,6 +24,7 @@ TAP_GROUP = 4  # filters are applied four taps at a time, so their weights are p
 
 @helper
 def clamp(value: int, low: int, high: int) -> int:
+    """Limits `value` to the range from `low` to `high`, with both ends included."""
     return min(max(value, low), high)
 
 
@@ -35,6 +36,7 @@ def floor_level(value: float) -> int:
 
 @helper
 def nearest_level(value: float) -> int:
+    """Rounds `value` to the nearest whole number, and clips it to the range from 0 to 255."""
     return u8(i32(min(max(value + f32(0.5), f32(0)), f32(255))))
 
 
@@ -58,6 +60,7 @@ def nearest_value(out: Levels, value: float) -> Any:
 
 @helper
 def lerp(start: float, end: float, fraction: float) -> float:
+    """The value that lies `fraction` of the way from `start` to `end`."""
     return start + (end - start) * fraction
 
 
