@@ -40,7 +40,7 @@ PUBLIC = public_names()
 WITH_DOCSTRINGS = {
     name: thing
     for name in LISTED
-    if (inspect.isclass(thing := defined(name)) or inspect.isfunction(thing)) and not name.startswith("gs.extending.")
+    if (inspect.isclass(thing := defined(name)) or inspect.isfunction(thing)) and thing.__module__ != "numpy"
 }
 
 
