@@ -22,7 +22,7 @@ from gses_stream.convert.api import convert
 
 BATCH_SIZE = 8
 RATE = 2e-3
-Augment = list[gs.GSES | gs.Distort]
+Augment = list[gs.Operator]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -46,7 +46,8 @@ def arms(given: argparse.Namespace) -> Iterator[tuple[str, Augment]]:
         for p, tau in itertools.product(given.p, given.tau):
             yield f"gses-p{p:g}-tau{tau:g}", [gs.GSES(p=p, tau=tau)]
     if "distort" in given.arms:
-        yield from ((f"distort-p{p:g}", [gs.Distort(p=p)]) for p in given.p)
+        for p in given.p:
+            yield f"distort-p{p:g}", [gs.Distort(p=p)]
 
 
 def shards_of(bccd: Path, split: str, out: Path) -> Path:
