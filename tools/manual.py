@@ -27,6 +27,7 @@ _MEMBERS = {
     "Scenes": ["resized", "cropped", "with_kernel"],
     "DetectionLoader": ["to_coco", "ground_truth", "stop_mixing"],
     "Trainer": ["detect"],
+    "Labels": [],
     **{name: [] for name in ("ClassificationLoader", "RestorationLoader", "DataModule", "LogCocoScores", "Kernel")},
 }
 _MADE_BY_LOADERS = "Loader", "Draws", "Scenes", "Stats"  # so their constructors are not shown
@@ -40,6 +41,8 @@ class PlainDefaults(griffe.Extension):
             attr.value = "0" if attr.name == "from_epoch" else "None"
         elif marked := re.fullmatch(r"options\.Default\((.*)\)", str(attr.value)):
             attr.value = marked[1]
+        if str(attr.annotation) == "ClassVar":  # griffe takes a bare one for a dataclass's field
+            attr.labels = {"class-attribute"}
 
 
 def _definition(name: str, module: str) -> str:
