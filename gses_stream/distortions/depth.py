@@ -3,6 +3,7 @@
 from typing import Any
 
 from gses_stream.kernels.language import Levels, as_element, f32, helper, i32
+from gses_stream.kernels.pixels import floor_level
 
 DEEPER = 257  # 65535 / 255
 
@@ -16,4 +17,7 @@ def level_size(image: Levels) -> int:
 @helper
 def floor_value(out: Levels, value: float) -> Any:
     """As `floor_level`, at the depth of `out`."""
-    return as_element(out, i32(min(max(value + f32(0.001), f32(0)), f32(255 * level_size(out)))))
+    if level_size(out) == 1:
+        return as_element(out, i32(floor_level(value)))
+    # No nudge: at this size it is a mere rounding error, which would depend on a pixel's place in its row.
+    return as_element(out, i32(min(max(value, f32(0)), f32(255 * DEEPER))))
