@@ -1,5 +1,6 @@
 """What an image file holds, and whether DALI reads it rightly. A fault raises whatever Pillow raises."""
 
+import contextlib
 import io
 import struct
 from collections.abc import Iterator
@@ -8,7 +9,7 @@ from typing import NamedTuple
 import imagecodecs
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, TiffImagePlugin
+from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
 
 from gses_stream import limits
 from gses_stream.frames import UPRIGHT, Orientation
@@ -20,6 +21,8 @@ _Tag = ExifTags.Base
 _EXTENSIONS = {"JPEG": "jpg", "MPO": "jpg", "PNG": "png", "BMP": "bmp", "TIFF": "tiff", "WEBP": "webp"}
 # Listed, since Pillow would otherwise hand some files to other programs.
 _OPENED = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "AVIF", "JPEG2000", "PPM", "DIB", "TGA")
+_SIGNATURE_BYTES = 16
+_NOT_THIS_FORMAT = SyntaxError, IndexError, TypeError, struct.error  # what Pillow's readers raise to say so
 _TIFF_MODES = ("L", "I;16", "P", "RGB", "RGBA")
 _TIFF_COMPRESSIONS = ("raw", "packbits", "tiff_lzw", "tiff_deflate", "tiff_adobe_deflate", "jpeg", "zstd")
 _SEPARATE_PLANES = 2
@@ -157,8 +160,17 @@ def _greyness(image: Image.Image, small: Pixels | None, is_loaded: bool = False)
     return False if small is not None and has_colour(small) else None
 
 
-def _open(content: bytes) -> Image.Image:
-    return Image.open(io.BytesIO(content), formats=_OPENED)
+def opened(content: bytes) -> Image.Image:
+    """Not by `Image.open`: Ultralytics replaces that with one that installs a package when a file is no image."""
+    Image.preinit()
+    for name in _OPENED:
+        if name not in Image.OPEN:
+            Image.init()
+        opener, accepts = Image.OPEN[name]
+        with contextlib.suppress(*_NOT_THIS_FORMAT):
+            if accepts is None or accepts(content[:_SIGNATURE_BYTES]) is True:
+                return opener(io.BytesIO(content), "")
+    raise UnidentifiedImageError("it is not an image")
 
 
 def examine(content: bytes, *, to_the_end: bool = True, max_side: int | None = None, reduces: bool = False) -> Facts:
@@ -175,7 +187,7 @@ def examine(content: bytes, *, to_the_end: bool = True, max_side: int | None = N
 
 
 def _examine(content: bytes, for_pillow: bytes, to_the_end: bool, max_side: int | None, reduces: bool) -> Facts:
-    with _open(for_pillow) as image:
+    with opened(for_pillow) as image:
         width, height = image.size
         if isinstance(image, TiffImagePlugin.TiffImageFile):  # for TIFF alone, Pillow's size is the displayed one
             width, height = image.tag_v2[_Tag.ImageWidth], image.tag_v2[_Tag.ImageLength]
@@ -184,7 +196,7 @@ def _examine(content: bytes, for_pillow: bytes, to_the_end: bool, max_side: int 
         extension = _EXTENSIONS[str(image.format)] if _dali_reads(image, content) else None
         bits, (orientation, is_exif) = _bits(image, content), _orientation(image)
         if image.format == "PNG":
-            _open(for_pillow).verify()  # decoding alone passes over the checksums
+            opened(for_pillow).verify()  # decoding alone passes over the checksums
         is_jpeg = image.format in ("JPEG", "MPO")
         is_lossy = is_jpeg or (image.format == "WEBP" and _is_lossy_webp(content))
         facts = Facts(extension, width, height, orientation, bits, is_exif, is_lossy=is_lossy)
@@ -208,7 +220,7 @@ def pixels(content: bytes, facts: Facts) -> Pixels:
     if facts.decoded is not None:
         return facts.decoded
     content = _without_notes(content) if facts.has_large_notes else content
-    with _open(content) as image:
+    with opened(content) as image:
         is_tiff = isinstance(image, TiffImagePlugin.TiffImageFile)
         if facts.bits == 16 and image.format == "PNG":
             values = imagecodecs.png_decode(content)
@@ -229,7 +241,7 @@ def pixels(content: bytes, facts: Facts) -> Pixels:
 
 def stores_grey(content: bytes) -> bool:
     """Whether its header says that it has one channel, besides any alpha."""
-    with _open(content) as image:
+    with opened(content) as image:
         return bool(_greyness(image, None))
 
 

@@ -4,12 +4,10 @@ A grey image has equal channels in every pixel. One coloured pixel settles it, s
 """
 
 import contextlib
-import io
 import zlib
 
 import imagecodecs
 import numpy as np
-from PIL import Image
 
 from gses_stream.store import decoding, jpeg
 from gses_stream.store.runs import Content
@@ -26,7 +24,7 @@ def _first_rows(content: bytes) -> decoding.Pixels | None:
         height = min(content[_PNG_HEIGHT : _PNG_HEIGHT + 4], _FIRST_ROWS.to_bytes(4))
         header = content[_PNG_HEADER:_PNG_HEIGHT] + height + content[_PNG_HEIGHT + 4 : _PNG_HEADER_END]
         short = content[:_PNG_HEADER], header, zlib.crc32(header).to_bytes(4), content[_PNG_HEADER_END + 4 :]
-        with Image.open(io.BytesIO(b"".join(short)), formats=["PNG"]) as image:
+        with decoding.opened(b"".join(short)) as image:
             return np.atleast_3d(np.asarray(image))
     return None
 

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pairs import noise, save
-from PIL import Image, PngImagePlugin
+from PIL import Image, PngImagePlugin, UnidentifiedImageError
 from scenes import Scenes
 from test_images import CAT, pillow, through_shards
 
@@ -171,6 +171,17 @@ def test_a_format_that_cannot_be_read_gets_advice_whatever_its_name(tmp_path, st
     (tmp_path / "photo.jpg").write_bytes(start + JUNK)
     with pytest.raises(gs.DataError, match=f"photo.jpg .*{advice}"):
         gs.write_shards([gs.Example(tmp_path / "photo.jpg")], tmp_path / "out")
+
+
+@pytest.mark.parametrize("content", [b"", b"no", JUNK], ids=["empty", "short", "junk"])
+def test_a_file_that_is_no_image_does_not_make_ultralytics_install_a_package(content, monkeypatch):
+    from ultralytics.utils import checks
+
+    asked = []
+    monkeypatch.setattr(checks, "check_requirements", asked.append)
+    with pytest.raises(UnidentifiedImageError):
+        decoding.examine(content)
+    assert asked == []
 
 
 @pytest.mark.parametrize("make", [os.mkfifo, lambda path: path.symlink_to(os.devnull)], ids=["pipe", "device"])
