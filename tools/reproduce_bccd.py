@@ -16,6 +16,7 @@ import torch
 from spread import mean_and_deviation
 from ultralytics.cfg import get_cfg
 from ultralytics.nn.tasks import DetectionModel
+from ultralytics.utils import LOGGER
 
 import gses_stream as gs
 from gses_stream.convert.api import convert
@@ -87,6 +88,7 @@ def train(shards: Path, augment: Augment, size: tuple[int, int], steps: int, see
 
 
 def main(given: argparse.Namespace) -> None:
+    LOGGER.setLevel("WARNING")  # its notes would land inside the table
     training, test = (shards_of(given.bccd, split, given.out) for split in ("trainval", "test"))
     size = given.width * 3 // 4, given.width  # BCCD's own shape, so there are no bars
 
