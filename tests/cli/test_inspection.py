@@ -86,7 +86,7 @@ def test_verify_lists_every_fault(scenes, tmp_path, capsys):
 def test_verify_decodes_each_image(tmp_path, monkeypatch):
     assert gs.verify(Pairs(tmp_path, [(70, 90)] * 2, 2, np.uint16, storage="tiles").shards) == []
     with monkeypatch.context() as patch:
-        patch.setattr(decoding, "examine", lambda *_, **__: decoding.Facts("png", 8, 8, 1, 8))
+        patch.setattr(decoding, "examine", lambda *_, **__: decoding.Facts("png", 8, 8, 1, 8, is_grey=False))
         gs.write_shards([gs.Example(b"junk", name="a"), gs.Example(noise(8, 9), name="b")], tmp_path / "out")
     first, second = gs.verify(tmp_path / "out")
     assert "'a'" in first and "does not decode" in first

@@ -275,7 +275,7 @@ def test_an_image_that_dali_reads_differently_is_named(tmp_path, monkeypatch, co
     Scenes(tmp_path).add("b.png", np.zeros((4, 4), np.uint8))
     if content:
         (tmp_path / "b.png").write_bytes(content)
-    monkeypatch.setattr(decoding, "examine", lambda *_, **__: decoding.Facts("png", 8, 8, 1, 8))
+    monkeypatch.setattr(decoding, "examine", lambda *_, **__: decoding.Facts("png", 8, 8, 1, 8, is_grey=False))
     with gs.DetectionLoader(scenes.convert("--keep-order").shards, batch_size=1, train=False) as loader:
         with pytest.raises(gs.DataError, match=message):
             drain(loader)

@@ -140,7 +140,7 @@ def test_replacements_are_the_same_after_resuming(copy):
 
 
 def test_an_undecodable_image_is_replaced_until_none_is_left(tmp_path, monkeypatch, device):
-    monkeypatch.setattr(decoding, "examine", lambda *_, **__: decoding.Facts("png", 8, 8, 1, 8))
+    monkeypatch.setattr(decoding, "examine", lambda *_, **__: decoding.Facts("png", 8, 8, 1, 8, is_grey=False))
     images = [noise(8, 8), b"junk", noise(8, 8), noise(4, 4), noise(8, 8)]
     gs.write_shards([gs.Example(image) for image in images], tmp_path / "some")
     with gs.ClassificationLoader(
