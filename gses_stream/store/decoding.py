@@ -160,7 +160,13 @@ def _greyness(image: Image.Image, small: Pixels | None, is_loaded: bool = False)
     return False if small is not None and has_colour(small) else None
 
 
-def opened(content: bytes) -> Image.Image:
+def _stored_size(image: Image.Image) -> tuple[int, int]:
+    if isinstance(image, TiffImagePlugin.TiffImageFile):  # for TIFF alone, Pillow's size is the displayed one
+        return image.tag_v2[_Tag.ImageWidth], image.tag_v2[_Tag.ImageLength]
+    return image.size
+
+
+def _identified(content: bytes) -> Image.Image:
     """Not by `Image.open`: Ultralytics replaces that with one that installs a package when a file is no image."""
     Image.preinit()
     for name in _OPENED:
@@ -171,6 +177,14 @@ def opened(content: bytes) -> Image.Image:
             if accepts is None or accepts(content[:_SIGNATURE_BYTES]) is True:
                 return opener(io.BytesIO(content), "")
     raise UnidentifiedImageError("it is not an image")
+
+
+def opened(content: bytes) -> Image.Image:
+    """Reads only the header, and refuses an image past the limit before any memory is spent on it."""
+    width, height = _stored_size(image := _identified(content))
+    if not limits.image_fits(height, width):
+        raise ValueError(f"it is {width} x {height}, and the limit is {limits.IMAGE_LIMIT}")
+    return image
 
 
 def examine(content: bytes, *, to_the_end: bool = True, max_side: int | None = None, reduces: bool = False) -> Facts:
@@ -188,11 +202,7 @@ def examine(content: bytes, *, to_the_end: bool = True, max_side: int | None = N
 
 def _examine(content: bytes, for_pillow: bytes, to_the_end: bool, max_side: int | None, reduces: bool) -> Facts:
     with opened(for_pillow) as image:
-        width, height = image.size
-        if isinstance(image, TiffImagePlugin.TiffImageFile):  # for TIFF alone, Pillow's size is the displayed one
-            width, height = image.tag_v2[_Tag.ImageWidth], image.tag_v2[_Tag.ImageLength]
-        if not limits.image_fits(height, width):
-            raise ValueError(f"it is {width} x {height}, and the limit is {limits.IMAGE_LIMIT}")
+        width, height = _stored_size(image)
         extension = _EXTENSIONS[str(image.format)] if _dali_reads(image, content) else None
         bits, (orientation, is_exif) = _bits(image, content), _orientation(image)
         if image.format == "PNG":

@@ -10,11 +10,11 @@ import pytest
 from loading import flip_a_bit
 from pairs import Pairs, noise
 from PIL import Image
+from scenes import let_any_file_through
 from servers import Site
 
 import gses_stream as gs
 from gses_stream.cli.main import main
-from gses_stream.store import decoding
 
 
 def test_info_counts_what_the_source_has(scenes, capsys):
@@ -86,7 +86,7 @@ def test_verify_lists_every_fault(scenes, tmp_path, capsys):
 def test_verify_decodes_each_image(tmp_path, monkeypatch):
     assert gs.verify(Pairs(tmp_path, [(70, 90)] * 2, 2, np.uint16, storage="tiles").shards) == []
     with monkeypatch.context() as patch:
-        patch.setattr(decoding, "examine", lambda *_, **__: decoding.Facts("png", 8, 8, 1, 8, is_grey=False))
+        let_any_file_through(patch)
         gs.write_shards([gs.Example(b"junk", name="a"), gs.Example(noise(8, 9), name="b")], tmp_path / "out")
     first, second = gs.verify(tmp_path / "out")
     assert "'a'" in first and "does not decode" in first

@@ -11,7 +11,9 @@ from degrading import samples
 from PIL import Image
 
 import gses_stream as gs
+from gses_stream.limits import MAX_SIDE
 from gses_stream.store import layout
+from gses_stream.store.grey import is_grey_file
 from gses_stream.store.opening import open_files
 from gses_stream.store.reader import StoredDataset
 
@@ -80,6 +82,12 @@ def test_every_kind_of_file_is_judged_by_all_its_pixels(tmp_path, options, is_ma
     numbers = np.arange(len(dataset)).repeat(2)[::-1]
     for some in numbers[:9], numbers:
         assert dataset.are_grey(some).tolist() == [name.startswith("grey") for _, name in dataset.names(some)]
+
+
+@pytest.mark.parametrize(("width", "is_read"), [(MAX_SIDE, True), (MAX_SIDE + 1, False)])
+def test_a_file_past_the_size_limit_is_left_to_the_loaders_decoder(width, is_read):
+    content = encoded(np.zeros((9, width), np.uint8), "PNG")
+    assert is_grey_file(np.frombuffer(content, np.uint8)) == is_read
 
 
 @pytest.mark.parametrize(("storage", "is_marked"), [("original", True), ("original", False), ("tiles", False)])

@@ -10,10 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from loading import BOTH, drain, fingerprints, flip_a_bit
 from PIL import Image
-from scenes import Scenes, levels, painted_box
+from scenes import Scenes, let_any_file_through, levels, painted_box
 
 import gses_stream as gs
-from gses_stream.store import decoding
 
 
 def test_evaluation_yields_the_stored_pixels_and_labels(scenes, device):
@@ -275,7 +274,7 @@ def test_an_image_that_dali_reads_differently_is_named(tmp_path, monkeypatch, co
     Scenes(tmp_path).add("b.png", np.zeros((4, 4), np.uint8))
     if content:
         (tmp_path / "b.png").write_bytes(content)
-    monkeypatch.setattr(decoding, "examine", lambda *_, **__: decoding.Facts("png", 8, 8, 1, 8, is_grey=False))
+    let_any_file_through(monkeypatch)
     with gs.DetectionLoader(scenes.convert("--keep-order").shards, batch_size=1, train=False) as loader:
         with pytest.raises(gs.DataError, match=message):
             drain(loader)

@@ -10,11 +10,11 @@ import pytest
 from loading import BOTH, drain, fingerprints, flip_a_bit
 from pairs import Pairs, noise
 from pairs import drain as drain_pairs
+from scenes import let_any_file_through
 
 import gses_stream as gs
 from gses_stream.loaders.devices import LoaderCpu
 from gses_stream.loaders.stats import Stats
-from gses_stream.store import decoding
 from gses_stream.store.reader import StoredDataset
 
 
@@ -140,7 +140,7 @@ def test_replacements_are_the_same_after_resuming(copy):
 
 
 def test_an_undecodable_image_is_replaced_until_none_is_left(tmp_path, monkeypatch, device):
-    monkeypatch.setattr(decoding, "examine", lambda *_, **__: decoding.Facts("png", 8, 8, 1, 8, is_grey=False))
+    let_any_file_through(monkeypatch)
     images = [noise(8, 8), b"junk", noise(8, 8), noise(4, 4), noise(8, 8)]
     gs.write_shards([gs.Example(image) for image in images], tmp_path / "some")
     with gs.ClassificationLoader(

@@ -6,6 +6,7 @@ import numpy as np
 from PIL import Image
 
 from gses_stream.cli.main import main
+from gses_stream.store import decoding
 
 CATEGORIES = [{"id": 3, "name": "red"}, {"id": 7, "name": "green"}, {"id": 90, "name": "blue"}]
 
@@ -32,6 +33,11 @@ def levels(tensor):
     """A loader's CHW tensor as a uint8 HWC array."""
     scaled = (tensor * 255).round().byte() if tensor.is_floating_point() else tensor
     return scaled.permute(1, 2, 0).cpu().numpy()
+
+
+def let_any_file_through(monkeypatch):
+    """Conversion takes every file for a sound 8 x 8 PNG, so that a bad one reaches the shards."""
+    monkeypatch.setattr(decoding, "examine", lambda *_, **__: decoding.Facts("png", 8, 8, 1, 8, is_grey=False))
 
 
 class Scenes:
