@@ -50,8 +50,8 @@ class Distorted(Adapter):
     def __post_init__(self) -> None:
         if self.operator.chooses_images or self.operator.at == "output":
             raise OptionError(
-                f"in degrade, {self.name} distorts every image at its place in the list, so leave out p, fixed, "
-                "class_aware and at"
+                f"in degrade, {self.name} distorts every image at its place in the list, so leave out p, mode, "
+                "fixed, class_aware and at"
             )
 
     def values(self, draws: Draws) -> Values:

@@ -113,6 +113,10 @@ class Chain:
             return None
         return self.steps[0].operator if len(self.steps) == 1 and isinstance(self.steps[0], Distorted) else None
 
+    @property
+    def distorters(self) -> list[Mutator]:
+        return [each.operator for each in _leaves(self.steps) if isinstance(each, Distorted)]
+
     def distorts_clean_floats(self, is_result_distorted: bool) -> bool:
         """Whether a distortion is given floats that may hold no noise. It would leave their low bits as they are."""
         given = [each.unclipped for each in _leaves(self.steps) if isinstance(each, Distorted)]

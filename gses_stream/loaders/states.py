@@ -43,6 +43,8 @@ def _described(value: Any) -> Any:
         return {_KIND: type(value).__name__} | {name: _described(fields[name]) for name in fields if name not in unset}
     if isinstance(value, options.Default):
         return float(value)
+    if isinstance(value, options.DefaultChoice):
+        return str(value)
     if isinstance(value, Distortion):
         return value.name
     if isinstance(value, dict):

@@ -5,7 +5,7 @@ import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence, Set
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal, TypeVar, get_args
+from typing import Any, ClassVar, Literal, TypeVar, cast, get_args
 
 import numpy as np
 
@@ -25,7 +25,9 @@ from gses_stream.render.images import Images
 _Image = TypeVar("_Image")
 At = Literal["working", "stored", "output"]
 Backend = Literal["native", "imagecorruptions"]
-
+Mode = Literal["append", "replace"]
+_APPEND = cast(Mode, options.DefaultChoice("append"))
+_WORKING = cast(At, options.DefaultChoice("working"))
 
 Named = str | Distortion  # one of ours by its name, or a user's own
 
@@ -58,10 +60,10 @@ class Mutator(Operator, ABC):
     p: float = options.Default(0.5)
     distortions: Sequence[Named] = DISTORTIONS
     severities: Sequence[int] = SEVERITIES
-    mode: Literal["append", "replace"] = "append"
+    mode: Mode = _APPEND
     fixed: bool = False
     class_aware: bool = False
-    at: At = field(default="working", metadata={EARLIER: "stored"})
+    at: At = field(default=_WORKING, metadata={EARLIER: "stored"})
 
     def __post_init__(self) -> None:
         known = self._known_distortions()
@@ -70,7 +72,7 @@ class Mutator(Operator, ABC):
             p=self.p if isinstance(self.p, options.Default) else options.number("p", self.p, 0, 1),
             distortions=_distinct("distortions", self.distortions, functools.partial(_checked, known)),
             severities=_distinct("severities", self.severities, lambda level: options.whole("a severity", level, 1, 5)),
-            mode=options.choice("mode", self.mode, ("append", "replace")),
+            mode=options.choice("mode", self.mode, get_args(Mode)),
             fixed=options.flag("fixed", self.fixed),
             class_aware=options.flag("class_aware", self.class_aware),
             at=options.choice("size to distort at", self.at, get_args(At)),
@@ -85,7 +87,8 @@ class Mutator(Operator, ABC):
     @property
     def chooses_images(self) -> bool:
         """Whether it was given an option that has no meaning where every image is distorted."""
-        return (self.p != 1 and not isinstance(self.p, options.Default)) or self.fixed or self.class_aware
+        takes_a_share = self.p != 1 and not isinstance(self.p, options.Default)
+        return takes_a_share or options.was_chosen(self.mode, "append") or self.fixed or self.class_aware
 
     @property
     def cell_count(self) -> int:
@@ -107,13 +110,13 @@ class Mutator(Operator, ABC):
     def __call__(self, image: _Image, *, seed: int) -> _Image:
         """Distorts one image, as `Operator.__call__` describes. The seed also picks the distortion and the severity.
 
-        A call always distorts, so it refuses a `p`, `fixed` or `class_aware` that says otherwise. A grey image gets the
-        green channel of its RGB result.
+        A call always distorts, so it refuses a `p`, `mode`, `fixed` or `class_aware` that says otherwise. A grey image
+        gets the green channel of its RGB result.
         """
         if self.chooses_images:
             raise OptionError(
-                f"a call of {type(self).__name__} always distorts its image, so leave out p, fixed and class_aware, "
-                "which choose among a loader's"
+                f"a call of {type(self).__name__} always distorts its image, so leave out p, mode, fixed and "
+                "class_aware, which choose among a loader's"
             )
         return super().__call__(image, seed=seed)
 
@@ -203,7 +206,7 @@ class Corrupt(Distort):
     p: float = field(default=1.0, init=False, repr=False)
     distortions: Sequence[Named] = field(init=False, repr=False)
     severities: Sequence[int] = field(init=False, repr=False)
-    mode: Literal["append", "replace"] = field(default="replace", init=False, repr=False)
+    mode: Mode = field(default="replace", init=False, repr=False)
     fixed: bool = field(default=False, init=False, repr=False)
     class_aware: bool = field(default=False, init=False, repr=False)
 

@@ -318,6 +318,9 @@ def test_a_large_photo_is_degraded_as_stored_and_then_resized(tmp_path, cat):
         ({"degrade": {gs.Downscale(2)}}, "in their order"),
         ({"degrade": [gs.Distort(p=0.2)]}, "leave out p"),
         ({"degrade": [gs.Distort(p=0.5)]}, "leave out p"),
+        ({"degrade": [gs.Distort(mode="append")]}, "leave out p, mode"),
+        ({"degrade": [gs.JPEG(50), gs.Corrupt("fog", 1, at="working")]}, "leave out at"),
+        ({"degrade": [gs.Distort(at="working", from_epoch=1)]}, "leave out at"),
         ({"degrade": [gs.JPEG(50), gs.Sharpen(target=True)]}, "only the first step"),
         ({"degrade": NOISY, "distortions": ["fog"]}, "not both"),
         ({"degrade": NOISY, "size": 33}, "multiple of the scale 2"),
@@ -331,6 +334,11 @@ def test_a_large_photo_is_degraded_as_stored_and_then_resized(tmp_path, cat):
 def test_a_chain_that_cannot_work_is_refused(cats, options, message):
     with pytest.raises(gs.OptionError, match=message):
         gs.RestorationLoader(cats, batch_size=1, **options)
+
+
+def test_a_lone_distortion_may_spell_out_what_it_does(cats):
+    spelt, plain = (whole(cats, [gs.Distort(**given)]) for given in ({"p": 1, "mode": "replace", "at": "working"}, {}))
+    np.testing.assert_equal(spelt, plain)
 
 
 def test_bad_steps_and_too_small_images_are_refused(tmp_path):

@@ -324,7 +324,9 @@ def test_what_a_loader_would_ignore_is_refused(data, augment, message):
         data["detection"].loader(augment())
 
 
-@pytest.mark.parametrize("options", [{"p": 0.2}, {"p": 0.5}, {"fixed": True}, {"class_aware": True}])
+@pytest.mark.parametrize(
+    "options", [{"p": 0.2}, {"p": 0.5}, {"mode": "append"}, {"fixed": True}, {"class_aware": True}]
+)
 @pytest.mark.parametrize("kind", [gs.GSES, gs.Distort])
 def test_a_call_refuses_the_options_that_choose_among_images(kind, options):
     with pytest.raises(gs.OptionError, match="always distorts"):
