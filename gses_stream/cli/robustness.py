@@ -12,6 +12,7 @@ import torch.distributed as dist
 import gses_stream as gs
 from gses_stream.distortions import library
 from gses_stream.errors import GsesError, OptionError, SetupError
+from gses_stream.evaluate.folder import PLOT
 from gses_stream.evaluate.plot import format_of
 
 _PASSED_ON = (
@@ -57,6 +58,8 @@ def _check(arguments: argparse.Namespace) -> None:
         raise OptionError("--despite is for two runs or more; name the others with --compare")
     if (plot := arguments.plot) and os.path.lexists(plot):
         raise OptionError(f"{plot} exists; name another file with --plot")
+    if plot and arguments.out and plot.resolve() == (arguments.out / PLOT).resolve():
+        raise OptionError(f"{plot} is where the run keeps its own plot; name another file with --plot")
     if plot and not plot.parent.is_dir() and plot.parent not in (arguments.out, *getattr(arguments.out, "parents", ())):
         raise OptionError(f"--plot names a file in {plot.parent}, which is not a folder")
     if plot:

@@ -11,14 +11,14 @@ from gses_stream.evaluate.likeness import differences, identity, told
 from gses_stream.evaluate.plot import picture
 from gses_stream.evaluate.results import FILE_NAME, Robustness
 
-_TABLE, _PLOT = "robustness.md", "robustness.png"
+_TABLE, PLOT = "robustness.md", "robustness.png"
 REMEDY = "Name another folder as out=, or delete that one to start afresh"
 
 
 def earlier_run(folder: Path, wanted: Robustness) -> Robustness | None:
     """What the folder holds of this run. It refuses any other's, and files that are not a run's."""
     if not os.path.lexists(folder / FILE_NAME):
-        if taken := [folder / name for name in (_TABLE, _PLOT) if os.path.lexists(folder / name)]:
+        if taken := [folder / name for name in (_TABLE, PLOT) if os.path.lexists(folder / name)]:
             raise OptionError(f"{taken[0]} exists, and would be overwritten. Name another folder as out=")
         return None
     earlier = Robustness.load(folder)
@@ -57,8 +57,8 @@ def save(folder: Path, run: Robustness) -> None:
         return
     if not os.path.lexists(folder / _TABLE):
         _write_whole(folder / _TABLE, run.table().encode())
-    if not os.path.lexists(folder / _PLOT):
+    if not os.path.lexists(folder / PLOT):
         try:
-            _write_whole(folder / _PLOT, picture([run], folder / _PLOT))
+            _write_whole(folder / PLOT, picture([run], folder / PLOT))
         except SetupError as error:
-            warnings.warn(f"{folder / _PLOT} was not written. {error}", stacklevel=1)
+            warnings.warn(f"{folder / PLOT} was not written. {error}", stacklevel=1)

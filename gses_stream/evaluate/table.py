@@ -30,7 +30,7 @@ def _literal(text: str) -> str:
 
 
 def figure(value: float | None, metric: str, sign: str = "") -> str:
-    return _ABSENT if value is None else f"{value:{sign}.{4 if metric == 'SSIM' else 2}f}"
+    return _ABSENT if value is None else f"{value:{sign}z.{4 if metric == 'SSIM' else 2}f}"
 
 
 def _mean_label(label: str, run: ScoredRun, scored: Sequence[str], usual: Sequence[str]) -> str:

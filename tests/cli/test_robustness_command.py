@@ -74,6 +74,7 @@ def test_the_held_out_distortions_are_scored_unless_left_out(command, monkeypatc
         ([*SCORE, "--compare", "absent"], "absent cannot be read"),
         ([*SCORE, "--plot", __file__], "exists; name another file with --plot"),
         ([*SCORE, "--plot", "absent/a.png"], "is not a folder"),
+        ([*SCORE, "--plot", "run/robustness.png"], "keeps its own plot"),
         ([*SCORE, "--plot", "a.docx"], "file type"),
         (["runs/degrade=4", SHARDS], "error: runs/degrade=4 does not exist"),
         ([*SCORE, "--batch-size=0"], "--batch-size must be"),
