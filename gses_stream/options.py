@@ -20,10 +20,6 @@ class Default(float):
     """A default that can be told from the same number given by a user, also after a copy or a pickle."""
 
 
-class DefaultChoice(str):
-    """The same for a name."""
-
-
 def number(name: str, value: object, low: float, high: float) -> float:
     if isinstance(value, bool) or not isinstance(value, Real) or not low <= float(value) <= high:
         raise OptionError(f"{name} must be a number from {low:g} to {high:g}, not {value!r}")
@@ -50,12 +46,7 @@ def flag(name: str, value: object) -> bool:
 def choice(name: str, value: object, known: Collection[str]) -> str:
     if not isinstance(value, str) or value not in known:
         raise OptionError(f"unknown {name} {value!r}; choose from {', '.join(known)}")
-    return value if isinstance(value, DefaultChoice) else str(value)
-
-
-def was_chosen(value: str, name: str) -> bool:
-    """By a user, and not by default."""
-    return value == name and not isinstance(value, DefaultChoice)
+    return str(value)
 
 
 def function(name: str, value: Any, *parameters: str) -> None:

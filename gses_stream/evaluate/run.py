@@ -138,9 +138,7 @@ def robustness(
     grid = Distort(distortions=distortions, severities=severities)
     if len(names := [each for each in grid.distortions if isinstance(each, str)]) < len(grid.distortions):
         raise OptionError("gs.robustness takes only names. For your own, call gs.score with augment=[gs.Corrupt(...)]")
-    Corrupt(
-        grid.distortions[0], grid.severities[0], backend=backend, at=Corrupt.at if at is None else at
-    )  # to fail early
+    Corrupt(grid.distortions[0], grid.severities[0], backend=backend, at=at)  # to fail early
 
     with scoring(model, shards, task, predict, Measures(metrics, y_channel, crop_border), loader_options) as session:
         network, scorer, ranks, count = session

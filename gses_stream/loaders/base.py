@@ -240,7 +240,7 @@ class Loader(Passes, Generic[AnySample]):
     def _plan(self) -> Plan:
         """For the seed 0."""
         mutator, data, strata = self._operator(Mutator), self._data, None  # type: ignore[type-abstract]
-        if mutator and mutator.mode == "append" and not self.train:
+        if mutator and mutator.appends and not self.train:
             raise OptionError(
                 f'train=False yields each sample once, so {type(mutator).__name__} cannot append; use mode="replace"'
             )

@@ -105,5 +105,5 @@ def with_working_flats(scenes: Scenes, spec: Spec[Any], sources: Sources) -> Sce
         return scenes
     is_distorted = np.zeros(len(longer), bool)
     for distorter, changes in zip(spec.distorters, sources.stages, strict=True):
-        is_distorted |= (changes.kind != UNCHANGED) & (distorter.at == "working")
+        is_distorted |= (changes.kind != UNCHANGED) & distorter.is_at_working_size
     return _shrunk(scenes, longer, is_distorted)

@@ -398,7 +398,7 @@ class RestorationLoader(Loader[PairSample]):
             raise OptionError("train=False makes all passes alike, so no step of degrade can start or stop at an epoch")
         if (chain := Chain(self.degrade, epoch)).scale != self.scale:
             raise OptionError(f"degrade must keep its scale, {self.scale}, and has {chain.scale} in the epoch {epoch}")
-        if not self._degrading and any(options.was_chosen(each.at, "working") for each in chain.distorters):
+        if not self._degrading and any(each.at == "working" for each in chain.distorters):
             raise OptionError(
                 'in degrade, at="working" holds only for a list of one distortion, in all epochs and on shards without '
                 "pairs; leave out at, or store the images smaller with --max-side"

@@ -15,7 +15,7 @@ from gses_stream import options
 from gses_stream.distortions.record import Distortion
 from gses_stream.errors import OptionError
 from gses_stream.ops.libraries import library_of
-from gses_stream.ops.operator import EARLIER, EPOCH_FIELDS, Operator
+from gses_stream.ops.operator import EARLIER, EPOCH_FIELDS, NONE_MEANS, Operator
 from gses_stream.plan.epochs import Position
 
 STATE_VERSION = 2
@@ -35,16 +35,22 @@ class _State(msgspec.Struct):
     labels: str | None = None  # their fingerprint, which states before 0.4.0 lack
 
 
+def _meant(field: dataclasses.Field[Any], value: Any) -> Any:
+    return field.metadata.get(NONE_MEANS) if value is None else value
+
+
+def _settings_of(operator: Operator) -> dict[str, Any]:
+    return {each.name: _meant(each, getattr(operator, each.name)) for each in dataclasses.fields(operator) if each.init}
+
+
 def _described(value: Any) -> Any:
     if isinstance(value, Operator):
-        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.init}
+        fields = _settings_of(value)
         # Runs of earlier releases lack these, and `completed` cannot add them to a user's operator.
         unset = {name for name, default in EPOCH_FIELDS.items() if fields[name] is default}
         return {_KIND: type(value).__name__} | {name: _described(fields[name]) for name in fields if name not in unset}
     if isinstance(value, options.Default):
         return float(value)
-    if isinstance(value, options.DefaultChoice):
-        return str(value)
     if isinstance(value, Distortion):
         return value.name
     if isinstance(value, dict):
@@ -110,7 +116,7 @@ def completed(described: Any) -> Any:
     ):
         return described
     fields = (each for each in dataclasses.fields(kind) if each.init and each.default is not dataclasses.MISSING)
-    newer = {each.name: _as_json(each.default) for each in fields if each.name not in described}
+    newer = {each.name: _as_json(_meant(each, each.default)) for each in fields if each.name not in described}
     return {name: completed(each) for name, each in described.items()} | newer
 
 
@@ -130,12 +136,12 @@ def _differences(name: str, saved: Any, now: Any) -> Iterator[str]:
                 if EARLIER in field.metadata and getattr(now, field.name) == field.metadata[EARLIER]:
                     default = field.metadata[EARLIER]
                 if getattr(now, field.name) is default:
-                    saved = saved | {field.name: _as_json(default)}
+                    saved = saved | {field.name: _as_json(_meant(field, default))}
                 elif default is not dataclasses.MISSING:
                     settled = getattr(dataclasses.replace(now, **{field.name: default}), field.name)
-                    saved = saved | {field.name: _as_json(settled)}
+                    saved = saved | {field.name: _as_json(_meant(field, settled))}
         for key in (saved | described).keys() - {_KIND}:
-            yield from _differences(f"{described[_KIND]}.{key}", saved.get(key), getattr(now, key, None))
+            yield from _differences(f"{described[_KIND]}.{key}", saved.get(key), _settings_of(now).get(key))
     elif isinstance(saved, list) and isinstance(now, tuple | list) and (_kinds(saved) or _kinds(described)):
         if _kinds(saved) != _kinds(described):
             yield f"{name} was {_kinds(saved)} and is now {_kinds(described)}"

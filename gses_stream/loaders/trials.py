@@ -61,7 +61,7 @@ def check_stackable(spec: Spec[Any], shapes: Callable[[Integers], Rows]) -> None
 
 def check_working_size(spec: Spec[Any]) -> None:
     """A transform may shrink a large photo or crop it, and only the user knows which."""
-    distorter = next((each for each in spec.operators if isinstance(each, Mutator) and each.at == "working"), None)
+    distorter = next((each for each in spec.operators if isinstance(each, Mutator) and each.is_at_working_size), None)
     if not (spec.transforms and distorter):
         return
     longest, sample = 0, 0

@@ -5,7 +5,7 @@ import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence, Set
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal, TypeVar, cast, get_args
+from typing import Any, ClassVar, Literal, TypeVar, get_args
 
 import numpy as np
 
@@ -19,15 +19,13 @@ from gses_stream.errors import OptionError
 from gses_stream.kernels.launches import Column, Launches
 from gses_stream.ops.advice import listed
 from gses_stream.ops.arrays import EIGHT_BITS, Empty, apply_to_arrays
-from gses_stream.ops.operator import EARLIER, Operator
+from gses_stream.ops.operator import EARLIER, NONE_MEANS, Operator
 from gses_stream.render.images import Images
 
 _Image = TypeVar("_Image")
 At = Literal["working", "stored", "output"]
 Backend = Literal["native", "imagecorruptions"]
 Mode = Literal["append", "replace"]
-_APPEND = cast(Mode, options.DefaultChoice("append"))
-_WORKING = cast(At, options.DefaultChoice("working"))
 
 Named = str | Distortion  # one of ours by its name, or a user's own
 
@@ -60,10 +58,10 @@ class Mutator(Operator, ABC):
     p: float = options.Default(0.5)
     distortions: Sequence[Named] = DISTORTIONS
     severities: Sequence[int] = SEVERITIES
-    mode: Mode = _APPEND
+    mode: Mode | None = field(default=None, metadata={NONE_MEANS: "append"})
     fixed: bool = False
     class_aware: bool = False
-    at: At = field(default=_WORKING, metadata={EARLIER: "stored"})
+    at: At | None = field(default=None, metadata={NONE_MEANS: "working", EARLIER: "stored"})
 
     def __post_init__(self) -> None:
         known = self._known_distortions()
@@ -72,10 +70,10 @@ class Mutator(Operator, ABC):
             p=self.p if isinstance(self.p, options.Default) else options.number("p", self.p, 0, 1),
             distortions=_distinct("distortions", self.distortions, functools.partial(_checked, known)),
             severities=_distinct("severities", self.severities, lambda level: options.whole("a severity", level, 1, 5)),
-            mode=options.choice("mode", self.mode, get_args(Mode)),
+            mode=None if self.mode is None else options.choice("mode", self.mode, get_args(Mode)),
             fixed=options.flag("fixed", self.fixed),
             class_aware=options.flag("class_aware", self.class_aware),
-            at=options.choice("size to distort at", self.at, get_args(At)),
+            at=None if self.at is None else options.choice("size to distort at", self.at, get_args(At)),
         )
 
     @abstractmethod
@@ -88,7 +86,15 @@ class Mutator(Operator, ABC):
     def chooses_images(self) -> bool:
         """Whether it was given an option that has no meaning where every image is distorted."""
         takes_a_share = self.p != 1 and not isinstance(self.p, options.Default)
-        return takes_a_share or options.was_chosen(self.mode, "append") or self.fixed or self.class_aware
+        return takes_a_share or self.mode == "append" or self.fixed or self.class_aware
+
+    @property
+    def appends(self) -> bool:
+        return self.mode != "replace"
+
+    @property
+    def is_at_working_size(self) -> bool:
+        return self.at in (None, "working")
 
     @property
     def cell_count(self) -> int:
@@ -142,14 +148,14 @@ class GSES(Mutator):
         distortions: The distortions to choose from: names from `gs.DISTORTIONS`, and any that `gs.extending.distortion`
             made.
         severities: The severities to choose from, each from 1 to 5. The default is all five.
-        mode: "append" adds the mutated samples to the epoch, as the paper does, so M images give M + round(p * M)
-            samples. "replace" puts them in their originals' place, so the epoch keeps its length.
+        mode: "append", the default, adds the mutated samples to the epoch, as the paper does, so M images give
+            M + round(p * M) samples. "replace" puts them in their originals' place, so the epoch keeps its length.
         fixed: Use the same mutated samples in every epoch, as the paper does. Their order still changes.
         class_aware: Group the images by their rarest class, the one that is in fewest images, and take the share `p` of
             each group. The shards must have classes.
         at: The size at which an image is distorted. "stored" is the stored size, and "output" is the size that the
-            model sees. "working" is the stored size too, unless the loader shrinks a photo of over 640 pixels. That
-            photo is distorted at the size at which it is shown, with a longer side of at least 640.
+            model sees. "working", the default, is the stored size too, unless the loader shrinks a photo of over 640
+            pixels. That photo is distorted at the size at which it is shown, with a longer side of at least 640.
         tau: The chance that a pixel of a mutated sample is replaced, in all three channels.
         bandwidth: The standard deviation, in grey levels, of the Gaussian noise that is added to each channel of a
             replaced pixel. It is the bandwidth of the paper's kernel density estimate.

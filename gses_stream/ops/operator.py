@@ -22,6 +22,7 @@ from gses_stream.render.regions import Canvases
 from gses_stream.render.scenes import Scenes, check_canvases
 
 EARLIER = "earlier"  # in a field's metadata: how releases without the field behaved, if not as its default does
+NONE_MEANS = "none means"  # in a field's metadata: the value that None stands for, and that a state records
 EPOCH_FIELDS = {"from_epoch": 0, "until_epoch": None}  # with their defaults
 _Image = TypeVar("_Image")
 

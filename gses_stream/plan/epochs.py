@@ -29,7 +29,7 @@ class Mutating(Protocol):
     @property
     def p(self) -> float: ...
     @property
-    def mode(self) -> str: ...
+    def appends(self) -> bool: ...
     @property
     def fixed(self) -> bool: ...
     @property
@@ -119,7 +119,7 @@ class Plan:
 
     @functools.cached_property
     def appends(self) -> bool:
-        return self.mutator is not None and self.mutator.mode == "append"
+        return self.mutator is not None and self.mutator.appends
 
     def __len__(self) -> int:
         return (self.member_count + self.mutated_count * self.appends) * self.crops

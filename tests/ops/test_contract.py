@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import yaml
 from applying import KINDS, Data
 from pairs import noise
 from torchvision.transforms import v2
@@ -331,6 +332,12 @@ def test_what_a_loader_would_ignore_is_refused(data, augment, message):
 def test_a_call_refuses_the_options_that_choose_among_images(kind, options):
     with pytest.raises(gs.OptionError, match="always distorts"):
         kind(**options)(noise(8, 8), seed=0)
+
+
+def test_the_defaults_of_mode_and_at_are_plain_values():
+    operator, image = gs.Distort(p=1), noise(8, 8)
+    again = gs.Distort(**yaml.safe_load(yaml.safe_dump(dataclasses.asdict(operator))))
+    np.testing.assert_equal(again(image, seed=0), operator(image, seed=0))
 
 
 def with_another(operator, name):
