@@ -86,7 +86,7 @@ class Feed(Generic[AnySample]):
 
     def _fill_a_job(self, steps: list[Step], step_bytes: int) -> bool:
         """`step_bytes` is the most that a step has taken so far."""
-        if len(steps) < min(self._busy_steps, _ENOUGH_BYTES / step_bytes):
+        if len(steps) < min(self._busy_steps, round(_ENOUGH_BYTES / step_bytes)):
             return False
         if len(steps) >= min(self._most_steps, _SMALL_BYTES // step_bytes):
             return True

@@ -11,6 +11,7 @@ from loading import drain, fingerprints
 from pairs import noise
 
 import gses_stream as gs
+from gses_stream.loaders import feed
 from gses_stream.loaders.devices import LoaderCpu
 
 
@@ -70,6 +71,14 @@ def test_a_dropped_batchs_memory_serves_again_until_the_loader_closes(scenes, mo
         assert sum(1 for _ in range(40) for _ in loader) == 120
     # A job is an epoch's three batches, and how many jobs are alive at once depends on the threads' timing.
     assert 1 < len(buffers) <= 4 * 3 and not any(each() is not None for each in buffers)
+
+
+def test_batches_that_nearly_fill_a_job_do_not_share_one(scenes, monkeypatch):
+    jobs, job = [], feed.Job
+    monkeypatch.setattr(feed, "Job", lambda *arguments: (jobs.append(job(*arguments)), jobs[-1])[1])
+    with gs.DetectionLoader(scenes.shards, batch_size=8, size=1024, device="cpu") as loader:  # 100 MB a batch
+        assert sum(1 for _ in loader) == 3
+    assert {each.step_count for each in jobs} == {1}
 
 
 def test_memory_that_serves_again_for_masks_is_cleared():
