@@ -8,6 +8,7 @@ import json
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from pathlib import Path
 
@@ -68,7 +69,15 @@ def write_large_index(source: Source, folder: Path, total: int = LARGE) -> None:
 
 
 def _start_large(folder: Path, in_streams: bool) -> tuple[float, float, float]:
-    """Seconds to resume, and the peaks of private and of resident memory."""
+    """Seconds to resume, and the peaks of private and of resident memory. The process ends after it."""
+    private = []
+
+    def watch() -> None:  # the system keeps only the resident peak, which has index pages that come and go
+        while True:
+            private.append(megabytes("self/status", "RssAnon"))
+            time.sleep(0.005)
+
+    threading.Thread(target=watch, daemon=True).start()
     make, start, remote = gs.DetectionLoader, time.perf_counter(), gs.Remote() if in_streams else None
     with make(folder, batch_size=16, size=640, augment=[gs.GSES()], rank=3, world_size=8, remote=remote) as loader:
         loader.load_state_dict(loader.state_dict() | {"epoch": 7, "delivered": 14_000_000})
@@ -77,8 +86,7 @@ def _start_large(folder: Path, in_streams: bool) -> tuple[float, float, float]:
         delay = time.perf_counter() - start
         for _ in itertools.islice(batches, 50):
             pass
-        peak, shared = (megabytes("self/status", field) / 1e3 for field in ("VmHWM", "RssFile"))
-    return delay, peak - shared, peak  # ranks share libraries and index pages
+    return delay, max(private) / 1e3, megabytes("self/status", "VmHWM") / 1e3
 
 
 def _large_index(inputs: Inputs, clock: Clock, report: Report) -> None:
